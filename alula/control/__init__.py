@@ -1,0 +1,1 @@
+"""The laws that fly: each runs unchanged in training, on the bench and in the air."""

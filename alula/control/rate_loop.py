@@ -1,0 +1,58 @@
+"""Body rates to torque, and the motor lead that lets slow motors follow it. Gains come from the vehicle."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from alula.kernels import Scalar, Vec, clamp, cross
+from alula.vehicle import Vehicle
+from alula.vehicle.rotors import lag_gain, spool, throttle_for, thrust_fraction
+
+TOLERATED_DELAY_S = 0.040  # the loop stays stable with this much between command and motor
+_WANTED_LAG_S = 0.024
+_MAX_LEAD = 3.0  # more would only saturate the motors and pass gyro noise on
+
+
+@dataclass(frozen=True)
+class RateMemory:
+    integral_rad_s2: Vec
+    yaw_torque_nm: Scalar
+
+
+class RateLoop:
+    def __init__(self, vehicle: Vehicle) -> None:
+        self.vehicle, propulsion = vehicle, vehicle.propulsion
+        lag_s = (propulsion.lag_up_s + propulsion.lag_down_s) / 2
+        self.lead = min(max(lag_s / _WANTED_LAG_S, 1.0), _MAX_LEAD)
+        bandwidth = 0.9 / (TOLERATED_DELAY_S + lag_s / self.lead + 1 / (math.tau * vehicle.gyro_cutoff_hz))
+        self.gain = Vec([bandwidth, bandwidth, bandwidth / 2])
+        self.integral_gain = self.gain * self.gain / 5
+
+        # The integral may trim out a third of the torque that is available at hover.
+        headroom = np.minimum(vehicle.hover_motors - propulsion.idle, 1 - vehicle.hover_motors).min()
+        authority_nm = headroom / np.abs(vehicle.allocation[:, 1:]).max(axis=0)
+        self.integral_limit = Vec(authority_nm / vehicle.inertia_kg_m2 / 3)
+
+        # Speeding a rotor up yaws the body at once, far more than its drag does. A lag on the demand cancels that.
+        hover_rad_s = math.sqrt(vehicle.weight_n / len(vehicle.rotors) / propulsion.thrust_coefficient)
+        drag_slope = 2 * propulsion.torque_per_thrust_m * propulsion.thrust_coefficient * hover_rad_s
+        self.yaw_lag_s = propulsion.rotor_inertia_kg_m2 / drag_slope
+
+    def torque(self, memory: RateMemory, wanted_b: Vec, omega_b: Vec, dt_s: Scalar) -> tuple[RateMemory, Vec]:
+        inertia = Vec(self.vehicle.inertia_kg_m2)
+        error = wanted_b - omega_b
+        integral = memory.integral_rad_s2 + self.integral_gain * dt_s * error
+        integral = integral.map(clamp, -self.integral_limit, self.integral_limit)
+        roll, pitch, yaw = inertia * (self.gain * error + integral) + cross(omega_b, inertia * omega_b)
+        yaw = memory.yaw_torque_nm + lag_gain(self.yaw_lag_s, dt_s) * (yaw - memory.yaw_torque_nm)
+        return RateMemory(integral, yaw), Vec([roll, pitch, yaw])
+
+    def hurry(self, throttle: Vec, wanted_motors: Vec, dt_s: Scalar) -> tuple[Vec, Vec]:
+        """Overdrive each motor by how far a model of it is behind. Returns the model's throttle and the motors."""
+        propulsion = self.vehicle.propulsion
+        wanted = wanted_motors.map(lambda motor: throttle_for(motor, propulsion, spinning=True))
+        command = (throttle + self.lead * (wanted - throttle)).map(clamp, propulsion.idle_throttle, 1.0)
+        gains = lag_gain(propulsion.lag_up_s, dt_s), lag_gain(propulsion.lag_down_s, dt_s)
+        motors = command.map(lambda value: thrust_fraction(value, propulsion, spinning=True))
+        return throttle.map(spool, command, *gains), motors.map(clamp, propulsion.idle, 1.0)

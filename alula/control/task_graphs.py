@@ -1,0 +1,42 @@
+"""A task as it is stored with a policy. Evaluating and compiling use these graphs, never the code they came from."""
+
+import hashlib
+import json
+from typing import Literal
+
+from alula.kernels import Graph
+from alula.kernels.graph import group, group_size
+from alula.schema import Schema
+from alula.vehicle import Vehicle
+
+
+class TaskGraphs(Schema):
+    format_version: Literal[1] = 1
+    vehicle: Vehicle
+    control_dt: float
+    sim_dt: float
+    actions: tuple[str, ...]
+
+    # These fly.
+    engage: Graph  # estimate, flying -> memory
+    observe: Graph  # memory, estimate, goal, dt_s -> memory, observation
+    actuate: Graph  # memory, action, omega_b, dt_s -> memory, motors
+    # These set and score episodes.
+    start: Graph  # key -> body, flying, goal, progress
+    judge: Graph  # progress, body, goal, action -> progress, reward terms, failed, success, error_m
+
+    @property
+    def observation_layout(self) -> dict[str, int]:
+        return {port.split(".", 1)[1]: len(nodes) for port, nodes in group(self.observe.outputs, "observation").items()}
+
+    @property
+    def observation_size(self) -> int:
+        return group_size(self.observe.outputs, "observation")
+
+    @property
+    def reward_terms(self) -> list[str]:
+        return [port.split(".", 1)[1] for port in group(self.judge.outputs, "reward")]
+
+    @property
+    def layout_hash(self) -> str:
+        return hashlib.sha256(json.dumps([self.observation_layout, self.actions]).encode()).hexdigest()

@@ -1,0 +1,33 @@
+"""The failures that users see as one message instead of a traceback."""
+
+from pydantic import ValidationError
+
+
+class AlulaError(Exception):
+    """Bad input, or something missing from this machine. The message says what to do."""
+
+    exit_code = 2
+
+
+class CheckFailedError(AlulaError):
+    """The input was fine, but a check that the command ran did not pass."""
+
+    exit_code = 1
+
+
+def suggest(word: str, choices: list[str]) -> str:
+    """The end of a message about an unknown name."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(word.lower(), choices, n=1)
+    return (f"Did you mean '{nearest[0]}'? " if nearest else "") + f"Choices: {', '.join(choices)}."
+
+
+def describe(error: ValidationError) -> str:
+    """Pydantic's findings as one line, each under the dotted key that the user wrote."""
+    findings = []
+    for finding in error.errors()[:5]:
+        key = ".".join(map(str, finding["loc"]))
+        message = finding["msg"].removeprefix("Value error, ")
+        findings.append(f"{key}: {message}" if key else message)
+    return "; ".join(findings)

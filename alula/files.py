@@ -1,0 +1,90 @@
+"""Reading users' files, and writing ours so that a crash never leaves half of one."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from alula.errors import AlulaError
+
+MAX_YAML_BYTES = 256 * 1024
+MAX_JSON_BYTES = 64 * 1024 * 1024
+
+
+def read_bytes(path: Path, limit_bytes: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit_bytes + 1)
+    except OSError as error:
+        raise AlulaError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > limit_bytes:
+        raise AlulaError(f"{path} is larger than the limit of {limit_bytes:,} bytes for this kind of file.")
+    return data
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML keeps the last of two equal keys, which would hide an edit made to the first."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return yaml.load(read_bytes(path, MAX_YAML_BYTES), _UniqueKeyLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise AlulaError(f"{path}{line} is not valid YAML: {error.problem}.") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise AlulaError(f"{path} is not YAML text in UTF-8: {str(error).splitlines()[0]}.") from None
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_bytes(path, MAX_JSON_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise AlulaError(f"{path} is not valid JSON: {error}.") from None
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a sibling path to fill, as a file or a directory; it takes the real name only on success."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex[:12]}{path.suffix}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        draft.unlink(missing_ok=True)
+
+
+def write(path: Path, content: str | bytes) -> None:
+    with atomic(path) as draft, draft.open("wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_json(path: Path, values: object) -> None:
+    write(path, json.dumps(values, indent=2, allow_nan=False) + "\n")
+
+
+def require_unused(directory: Path) -> None:
+    """Refuse an output directory that holds anything."""
+    if directory.exists() and not (directory.is_dir() and not any(directory.iterdir())):
+        raise AlulaError(f"{directory} already exists, and Alula never overwrites. Choose another --out, or remove it.")

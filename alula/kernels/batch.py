@@ -1,0 +1,97 @@
+"""A batch of environments, and programs of graphs that run over it in either form."""
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from alula.kernels.graph import Graph
+from alula.kernels.layout import LANES, Layout, Stage, changed_outputs
+from alula.kernels.torch_form import TORCH_DTYPES, evaluate
+from alula.toolchain import host_library
+
+Form = Literal["tvm", "torch", "torch_compiled"]
+_CPUS = {"AVX512": "x86-64-v4", "AVX2": "x86-64-v3"}
+
+
+class Batch:
+    """`ports` are [environments, size] tensors: fill the inputs in place, call a program, and read the outputs."""
+
+    def __init__(self, programs: Mapping[str, Sequence[Stage]], num_envs: int, form: Form, device: str = "cpu") -> None:
+        self.num_envs = num_envs
+        self.layout = Layout.of(stage.graph for stages in programs.values() for stage in stages)
+        blocks, lanes = (-(-num_envs // LANES), LANES) if form == "tvm" else (1, num_envs)
+        self._state = torch.zeros(blocks, self.layout.channels, lanes, device=device)
+        self.ports = {
+            name: torch.zeros(blocks * lanes, port.size, dtype=TORCH_DTYPES[port.dtype], device=device)[:num_envs]
+            for name, port in self.layout.ports.items()
+        }
+        self.run = {
+            name: self._tvm_program(stages) if form == "tvm" else self._torch_program(stages, form == "torch_compiled")
+            for name, stages in programs.items()
+        }
+
+    def _channels(self, name: str) -> Tensor:
+        field = self.layout.state[name]
+        channels = self._state[:, field.first_channel : field.first_channel + field.size]
+        return channels if field.dtype == "float32" else channels.view(torch.int32)
+
+    def read(self, name: str) -> Tensor:
+        """A copy of part of the state, as [environments, size]."""
+        rows = self._channels(name).transpose(1, 2).flatten(0, 1)[: self.num_envs]
+        return rows.to(TORCH_DTYPES[self.layout.state[name].dtype], copy=True)
+
+    def write(self, name: str, values: Tensor) -> None:
+        channels = self._channels(name).transpose(1, 2)
+        rows = channels.flatten(0, 1).clone()
+        rows[: self.num_envs] = values.to(rows)
+        channels.copy_(rows.view(channels.shape))
+
+    def _tvm_program(self, stages: Sequence[Stage]) -> Callable[[], None]:
+        cpu = _CPUS.get(torch.backends.cpu.get_cpu_capability(), "generic")
+
+        def write_object(scratch: Path) -> list[str | Path]:
+            from alula.kernels.simd import write_kernel  # a cached kernel needs no TVM
+
+            write_kernel(scratch / "kernel.o", stages, self.layout, cpu)
+            return ["kernel.o"]
+
+        lowering = [Path(__file__).with_name(name).read_bytes() for name in ("simd.py", "tir.py", "layout.py")]
+        graphs = [f"{stage.repeats} {stage.skip_unless} {stage.graph.model_dump_json()}" for stage in stages]
+        library = host_library([cpu, version("apache-tvm"), repr(self.layout), *graphs, *lowering], write_object)
+        pointers = [ctypes.c_void_p(tensor.data_ptr()) for tensor in (self._state, *self.ports.values())]
+        return partial(library.kernel, len(self._state), *pointers)
+
+    def _torch_program(self, stages: Sequence[Stage], compiled: bool) -> Callable[[], None]:
+        steps = [step for stage in stages for step in [self._torch_stage(stage.graph, compiled)] * stage.repeats]
+
+        def run() -> None:
+            for step in steps:
+                step()
+
+        return run
+
+    def _torch_stage(self, graph: Graph, compiled: bool) -> Callable[[], None]:
+        graph = graph.model_copy(update={"outputs": changed_outputs(graph)})
+        views = {name: self._channels(name)[0] for name in self.layout.state}
+        views |= {name: tensor.T for name, tensor in self.ports.items()}
+
+        def inputs() -> dict[str, Tensor]:
+            return {name: views[name].to(TORCH_DTYPES[graph.nodes[port[0]].dtype]) for name, port in graph.inputs.items()}
+
+        function: Callable[[dict[str, Tensor]], dict[str, Tensor]] = partial(evaluate, graph)
+        if compiled:
+            from torch.fx.experimental.proxy_tensor import make_fx
+
+            function = torch.compile(make_fx(lambda values: evaluate(graph, values))(inputs()), dynamic=False)
+
+        def step() -> None:
+            for name, value in function(inputs()).items():
+                views[name].copy_(value)
+
+        return step

@@ -1,0 +1,1 @@
+"""The batch environment, its two engines, and the tasks."""

@@ -1,0 +1,85 @@
+"""The batch environment that learners see."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from alula.control.task_graphs import TaskGraphs
+from alula.errors import AlulaError
+from alula.kernels.batch import Form
+from alula.sim.engine import Engine, Loop
+from alula.sim.episode import Episodes
+from alula.sim.fused import FusedEngine
+from alula.sim.genesis_engine import GenesisEngine
+from alula.sim.genesis_scene import require_system_libraries
+from alula.sim.settings import MAX_ENVS, EnvSettings, RunSettings, resolve
+from alula.sim.tasks import trace_task
+
+
+def require_machine(settings: RunSettings) -> None:
+    if settings.device == "cuda" and not torch.cuda.is_available():
+        raise AlulaError(
+            "device=cuda was asked for, but torch finds no GPU. "
+            "Check the driver and that torch is a CUDA build, or use device=cpu."
+        )
+    if settings.engine == "genesis":
+        require_system_libraries()
+
+
+def make_engine(loop: Loop, num_envs: int, settings: RunSettings) -> Engine:
+    require_machine(settings)
+    automatic: Form = "tvm" if settings.device == "cpu" else "torch_compiled"
+    form = automatic if settings.kernels == "auto" else settings.kernels
+    return (GenesisEngine if settings.engine == "genesis" else FusedEngine)(loop, num_envs, form, settings.device)
+
+
+class Env:
+    """Many episodes at once. Every tensor that it returns is the caller's to keep."""
+
+    def __init__(self, task: TaskGraphs, num_envs: int, settings: RunSettings) -> None:
+        if not 1 <= num_envs <= MAX_ENVS:
+            raise AlulaError(f"num_envs must be from 1 to {MAX_ENVS:,}, not {num_envs}.")
+        episodes = Episodes(task, settings.world, settings.episode_s)
+        self.task, self.num_envs, self.device = task, num_envs, torch.device(settings.device)
+        self.episode_steps = episodes.steps
+        self.engine = make_engine(episodes.loop(), num_envs, settings)
+        # The engine's own tensors, which the next step overwrites. Learners read them to save copies.
+        self.ports = self.engine.batch.ports
+        self.observation_size, self.action_size = task.observation_size, len(task.actions)
+        self._flags = {name: self.ports[name][:, 0] for name in ("reward", "done", "time_outs", "success")}
+        self._seed, self._resets = settings.seed, 0
+        self.engine.reset([self._seed, 0])
+
+    def reset(self, seed: int | Sequence[int] | None = None) -> Tensor:
+        """Start every episode afresh. The same seed gives the same episodes; none gives new ones."""
+        self.engine.reset([self._seed, self._resets] if seed is None else seed)
+        self._resets += 1
+        return self.ports["observation"].clone()
+
+    def stagger(self) -> None:
+        """Cut the first episodes to evenly spread lengths, so that a learner always sees every phase of one."""
+        last_steps = torch.linspace(1, self.episode_steps, self.num_envs).round()
+        self.engine.batch.write("state.last_step", last_steps[:, None])
+
+    def advance(self, actions: Tensor) -> None:
+        """`step` without the copies: the results are in `ports`."""
+        self.ports["command"].copy_(actions)
+        self.engine.step()
+
+    def step(self, actions: Any) -> tuple[Tensor, Tensor, Tensor, dict[str, Tensor]]:
+        """Apply [num_envs, actions] in -1..1. A finished row already shows its next episode's first observation."""
+        actions = torch.as_tensor(actions).detach()
+        if actions.shape != (self.num_envs, self.action_size):
+            raise AlulaError(f"actions must have shape {(self.num_envs, self.action_size)}, not {tuple(actions.shape)}.")
+        self.advance(actions)
+        info = {name: values.clone() for name, values in self._flags.items()}
+        info["privileged"] = self.ports["privileged"].clone()
+        return self.ports["observation"].clone(), info.pop("reward"), info.pop("done"), info
+
+
+def make_env(num_envs: int = 2048, **settings: Any) -> Env:
+    """An environment from the settings that `alula train` takes, as in `task="goto", world={"wind_m_s": 4}`."""
+    resolved, vehicle = resolve(EnvSettings, settings)
+    return Env(trace_task(resolved, vehicle), num_envs, resolved)

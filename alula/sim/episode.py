@@ -1,0 +1,112 @@
+"""The laws of an episode: a stored task's graphs joined to the plant."""
+
+from alula.control.observation import magnified
+from alula.control.rotation import rotation_matrix
+from alula.control.state import Motion
+from alula.control.task_graphs import TaskGraphs
+from alula.kernels import Random, Scalar, Vec, apply, choose, concat, dot, is_finite, lift, trace, where
+from alula.kernels.layout import Stage
+from alula.kernels.trace import leaves
+from alula.sim.engine import Loop, State
+from alula.sim.plant import Plant
+from alula.vehicle import World
+
+FINAL_ERROR_WINDOW_S = 1.0
+_DIVERGED_SPEED = 300.0  # m/s or rad/s
+
+
+class Episodes:
+    def __init__(self, task: TaskGraphs, world: World, episode_s: float) -> None:
+        self.task = task
+        self.plant = Plant(task.vehicle, world, task.sim_dt)
+        self.steps = round(episode_s / task.control_dt)
+        self.final_steps = round(FINAL_ERROR_WINDOW_S / task.control_dt)
+
+    def loop(self) -> Loop:
+        state, size = self.fresh(lift(0, "uint32")), len(self.task.actions)
+        return Loop(
+            plant=self.plant,
+            state=state,
+            command_size=size,
+            ticks=round(self.task.control_dt / self.task.sim_dt),
+            control=self.control,
+            after_ticks=[Stage(trace(self.judge, state=state, command=Vec.zeros(size)))],
+            restart=[
+                Stage(trace(self.restart, state=state), skip_unless="state.done"),
+                Stage(trace(self.observe, state=state)),
+            ],
+        )
+
+    def fresh(self, key: Scalar) -> State:
+        random = Random(key)
+        start = apply(self.task.start, key=random.bits())
+        plant = self.plant.start(Motion(**start["body"]), start["flying"][0], random)
+        return {
+            "plant": plant,
+            "memory": apply(self.task.engage, estimate=plant.sensors.estimate, flying=start["flying"])["memory"],
+            "goal": start["goal"],
+            "progress": start["progress"],
+            "step": lift(0.0),
+            "last_step": lift(self.steps),
+            "returns": Vec.zeros(len(self.task.reward_terms)),
+            "final_error_m": lift(0.0),
+            "diverged": lift(False, "bool"),
+            "done": lift(True, "bool"),
+            "key": random.next_key,
+        }
+
+    def restart(self, state: State) -> dict[str, object]:
+        return {"state": choose(state["done"], self.fresh(state["key"]), state)}
+
+    def control(self, state: State, action: Vec) -> tuple[State, Vec]:
+        omega_b = state["plant"].sensors.estimate.omega_b
+        result = apply(self.task.actuate, memory=state["memory"], action=action, omega_b=omega_b, dt_s=self.task.sim_dt)
+        return state | {"memory": result["memory"]}, result["motors"]
+
+    def judge(self, state: State, command: Vec) -> dict[str, object]:
+        body = state["plant"].body
+        verdict = apply(self.task.judge, progress=state["progress"], body=body, goal=state["goal"], action=command)
+        terms, error_m = concat(*verdict["reward"].values()), verdict["error_m"][0]
+
+        # One NaN or infinity anywhere in a sum spoils it.
+        everything = concat(command, terms, error_m, *leaves((body, state["memory"])).values())
+        speed_squared = dot(body.vel_w, body.vel_w) + dot(body.omega_b, body.omega_b)
+        sound = is_finite(everything.sum()) & (speed_squared < _DIVERGED_SPEED**2) & ~state["diverged"]
+        failed = verdict["failed"][0] | ~sound
+        terms = choose(sound, terms * self.task.control_dt, Vec.zeros(len(terms)))
+        error_m = where(sound, error_m, _DIVERGED_SPEED)
+
+        step = state["step"] + 1
+        time_out = (step >= state["last_step"]) & ~failed
+        final_share = where(step > state["last_step"] - self.final_steps, 1 / self.final_steps, 0.0)
+        final_error_m = where(failed, error_m, state["final_error_m"] + final_share * error_m)
+        totals = {"step": step, "returns": state["returns"] + terms, "final_error_m": final_error_m}
+        success = time_out & verdict["success"][0]
+        return {
+            "state": state | totals | {"progress": verdict["progress"], "done": failed | time_out},
+            "reward": terms.sum(),
+            "done": failed | time_out,
+            "time_outs": time_out,
+            "success": success,
+            "episode": concat(where(success, 1.0, 0.0), where(failed, 1.0, 0.0), final_error_m, step, totals["returns"]),
+        }
+
+    def observe(self, state: State) -> dict[str, object]:
+        plant, task = state["plant"], self.task
+        seen = apply(
+            task.observe, memory=state["memory"], estimate=plant.sensors.estimate, goal=state["goal"], dt_s=task.control_dt
+        )
+        world_to_body, airframe = rotation_matrix(plant.body.quat_wxyz).T, plant.airframe
+        privileged = concat(
+            world_to_body @ magnified(state["goal"]["pos_w"] - plant.body.pos_w),
+            world_to_body @ plant.body.vel_w,
+            airframe.full_thrust_n.sum() / (airframe.mass_kg * task.vehicle.propulsion.full_thrust_n / task.vehicle.mass_kg),
+            airframe.gain_up / task.sim_dt,
+            airframe.delay_s / task.control_dt,
+            where(plant.body.pos_w[2] < task.vehicle.rest_height_m + 0.02, 1.0, 0.0),
+        )
+        return {
+            "state": state | {"memory": seen["memory"]},
+            "observation": concat(*seen["observation"].values()),
+            "privileged": privileged,
+        }

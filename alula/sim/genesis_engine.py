@@ -1,0 +1,66 @@
+"""The Genesis engine: our laws give the wrench at every physics step, and Genesis moves the body."""
+
+from alula.control.rotation import rotation_matrix
+from alula.control.state import Motion
+from alula.kernels import Scalar, Vec, choose, concat, is_finite, lift, trace
+from alula.kernels.batch import Batch, Form
+from alula.kernels.layout import Stage
+from alula.sim.engine import Engine, Loop, State
+from alula.sim.genesis_scene import GenesisScene
+
+
+class GenesisEngine(Engine):
+    def __init__(self, loop: Loop, num_envs: int, form: Form, device: str) -> None:
+        def drive(state: State, command: Vec) -> dict[str, object]:
+            state, wrench = loop.drive(state, command)
+            load_w = concat(wrench.force_w, rotation_matrix(state["plant"].body.quat_wxyz) @ wrench.torque_b)
+            sound = is_finite(load_w.sum())
+            load_w = choose(sound, -load_w, Vec.zeros(6))
+            state |= {"diverged": state["diverged"] | ~sound}
+            return {"state": state, "negated_force_w": load_w[:3], "negated_torque_w": load_w[3:]}
+
+        def absorb(state: State, pose: Vec, twist: Vec, errors: Scalar) -> dict[str, object]:
+            state = loop.moved(state, Motion(pose[:3], twist[:3], pose[3:], twist[3:]))
+            return {"state": state | {"diverged": state["diverged"] | (errors > 0)}}
+
+        def export(state: State) -> dict[str, object]:
+            body, airframe = state["plant"].body, state["plant"].airframe
+            return {
+                "restarted": state["done"],
+                "pose": concat(body.pos_w, body.quat_wxyz),
+                "twist": concat(body.vel_w, body.omega_b),
+                "mass_kg": airframe.mass_kg,
+                "inertia_kg_m2": airframe.inertia_kg_m2,
+            }
+
+        driving = Stage(trace(drive, state=loop.state, command=Vec.zeros(loop.command_size)))
+        absorbing = Stage(
+            trace(absorb, state=loop.state, pose=Vec.zeros(7), twist=Vec.zeros(6), errors=lift(0, "uint32"))
+        )
+        restart = [*loop.restart, Stage(trace(export, state=loop.state))]
+        programs = {"drive": [driving], "absorb": [absorbing], "judge": loop.after_ticks, "restart": restart}
+        self.batch = Batch(programs, num_envs, form, device)
+        self.scene = GenesisScene(loop.plant.vehicle, num_envs, loop.plant.dt_s, device)
+        self._ticks = loop.ticks
+
+    def restart(self) -> None:
+        self.batch.run["restart"]()
+        ports = self.batch.ports
+        if ports["restarted"].any():
+            envs = ports["restarted"][:, 0].nonzero()[:, 0]
+            self.scene.place(envs, *(ports[name][envs] for name in ("pose", "twist", "mass_kg", "inertia_kg_m2")))
+
+    def step(self) -> None:
+        run, ports, scene = self.batch.run, self.batch.ports, self.scene
+        for _ in range(self._ticks):
+            run["drive"]()
+            scene.negated_force_w.copy_(ports["negated_force_w"])
+            scene.negated_torque_w.copy_(ports["negated_torque_w"])
+            scene.step()
+            ports["pose"].copy_(scene.pose)
+            ports["twist"].copy_(scene.twist)
+            ports["errors"].copy_(scene.errors)
+            scene.errors.zero_()
+            run["absorb"]()
+        run["judge"]()
+        self.restart()

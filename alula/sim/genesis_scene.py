@@ -1,0 +1,105 @@
+"""One rigid body over a ground plane in Genesis. Everything that reaches into Genesis's internals is here."""
+
+import ctypes
+import sys
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from alula.errors import AlulaError
+from alula.terminal import waiting
+from alula.vehicle import GRAVITY_M_S2, Vehicle
+
+# Genesis loads these even when nothing is drawn.
+_DEBIAN_PACKAGES = {
+    "libEGL.so.1": "libegl1",
+    "libGL.so.1": "libgl1",
+    "libOpenGL.so.0": "libopengl0",
+    "libX11.so.6": "libx11-6",
+    "libXrender.so.1": "libxrender1",
+}
+
+
+def require_system_libraries() -> None:
+    for library in _DEBIAN_PACKAGES if sys.platform == "linux" else ():
+        try:
+            ctypes.CDLL(library)
+        except OSError:
+            raise AlulaError(
+                f"Genesis needs the system library {library}. On Debian or Ubuntu: "
+                f"sudo apt-get install {' '.join(_DEBIAN_PACKAGES.values())}. Or do without Genesis: engine=fused."
+            ) from None
+
+
+@cache
+def _genesis() -> Any:
+    require_system_libraries()
+    import genesis
+
+    return genesis
+
+
+def _start_genesis(device: str) -> Any:
+    gs = _genesis()
+    if not gs._initialized:
+        gs.init(backend=getattr(gs, device), logging_level="error")
+    if gs.device.type != device:
+        raise AlulaError(f"Genesis already runs on {gs.device.type} in this process; use a new one for device={device}.")
+    return gs
+
+
+def _mjcf(vehicle: Vehicle) -> str:
+    half_x, half_y = (max(abs(rotor.pos_b[axis]) for rotor in vehicle.rotors) for axis in (0, 1))
+    # Every episode sets its own inertia; this one need only be valid.
+    moment = max(vehicle.inertia_kg_m2)
+    return f"""<mujoco><worldbody><body name="vehicle" pos="0 0 {vehicle.rest_height_m}"><freejoint/>
+        <inertial pos="0 0 0" mass="{vehicle.mass_kg}" diaginertia="{moment} {moment} {moment}"/>
+        <geom type="box" size="{half_x} {half_y} {vehicle.rest_height_m}"/></body></worldbody></mujoco>"""
+
+
+class GenesisScene:
+    """All vehicles share one scene configuration, because Genesis compiles each new one for minutes."""
+
+    def __init__(self, vehicle: Vehicle, num_envs: int, dt_s: float, device: str) -> None:
+        with waiting("Starting Genesis (the first time on a machine, it compiles its kernels for about two minutes)"):
+            gs = _start_genesis(device)
+            self.scene = gs.Scene(
+                sim_options=gs.options.SimOptions(dt=dt_s, gravity=(0.0, 0.0, -GRAVITY_M_S2)),
+                rigid_options=gs.options.RigidOptions(
+                    batch_links_info=True,
+                    batch_dofs_info=True,
+                    enable_self_collision=False,
+                    enable_joint_limit=False,
+                    max_collision_pairs=4,
+                    max_dynamic_constraints=0,
+                ),
+                profiling_options=gs.options.ProfilingOptions(show_FPS=False),
+                show_viewer=False,
+            )
+            self.scene.add_entity(gs.morphs.Plane())
+            body = self.scene.add_entity(gs.morphs.MJCF(file=_mjcf(vehicle), align=False, default_armature=None))
+            self.scene.build(n_envs=num_envs)
+        self.solver, self.link = self.scene.rigid_solver, body.base_link_idx
+
+        def view(array: Any) -> Tensor:
+            tensor: Tensor = gs.utils.misc.qd_to_torch(array, copy=False)
+            return tensor
+
+        # The public getters and setters cost more than the laws do. These views are [environments, size].
+        links = self.solver.dyn_state.links
+        self.pose = view(self.solver.qpos).T  # pos_w, quat_wxyz
+        self.twist = view(self.solver.dyn_state.dofs.vel).T  # vel_w, omega_b
+        self.negated_force_w = view(links.cfrc_applied_vel)[self.link]
+        self.negated_torque_w = view(links.cfrc_applied_ang)[self.link]
+        self.errors = view(self.solver._errno)[:, None]  # any that is left set makes Genesis raise for all
+
+    def step(self) -> None:
+        self.scene.step(update_visualizer=False)
+
+    def place(self, envs: Tensor, pose: Tensor, twist: Tensor, mass_kg: Tensor, inertia_kg_m2: Tensor) -> None:
+        self.solver.set_qpos(pose, envs_idx=envs)
+        self.solver.set_dofs_velocity(twist, envs_idx=envs)
+        self.solver.set_links_mass(mass_kg, [self.link], envs)
+        self.solver.set_links_inertia(torch.diag_embed(inertia_kg_m2)[:, None], [self.link], envs)

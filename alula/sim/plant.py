@@ -1,0 +1,94 @@
+"""The simulated vehicle: motor commands in, wrench out. Either engine then moves the body."""
+
+from dataclasses import dataclass, replace
+
+from alula.control.controller import initial_throttle
+from alula.control.rotation import rotation_matrix
+from alula.control.state import Motion
+from alula.kernels import Mat, Random, Scalar, Vec, clamp, concat, cross, dot, sqrt
+from alula.sim.delay import DelayLine
+from alula.sim.sensors import Sensors, SensorState
+from alula.vehicle import Vehicle, World
+from alula.vehicle.rotors import lag_gain, spool, throttle_for, thrust_fraction
+
+
+@dataclass(frozen=True)
+class Airframe:
+    """What is drawn for each episode, and hidden from the controller."""
+
+    mass_kg: Scalar
+    inertia_kg_m2: Vec
+    full_thrust_n: Vec
+    gain_up: Scalar
+    gain_down: Scalar
+    delay_s: Scalar
+    wind_w: Vec
+
+
+@dataclass(frozen=True)
+class PlantState:
+    body: Motion
+    airframe: Airframe
+    commands: DelayLine
+    throttle: Vec
+    rotor_momentum: Scalar  # of all rotors, along body z
+    sensors: SensorState
+
+
+@dataclass(frozen=True)
+class Wrench:
+    force_w: Vec  # without gravity
+    torque_b: Vec
+
+
+class Plant:
+    def __init__(self, vehicle: Vehicle, world: World, dt_s: float) -> None:
+        self.vehicle, self.world, self.dt_s = vehicle, world, dt_s
+        self.sensors = Sensors(world, vehicle.gyro_cutoff_hz, dt_s)
+
+    def start(self, body: Motion, flying: Scalar, random: Random) -> PlantState:
+        vehicle, propulsion, world = self.vehicle, self.vehicle.propulsion, self.world
+        throttle = initial_throttle(vehicle, flying)
+        motors = self._thrust_fractions(throttle)
+        commands, delay_s = DelayLine.draw(random, world.delay_s, world.delay_spread_s, self.dt_s, motors)
+        full_thrust_n = propulsion.full_thrust_n * world.thrust_factor * random.around(1, world.thrust_spread)
+        lag_scale = world.motor_lag_factor * random.around(1, world.motor_lag_spread)
+        airframe = Airframe(
+            mass_kg=vehicle.mass_kg * world.mass_factor * random.around(1, world.mass_spread),
+            inertia_kg_m2=Vec(moment * random.around(1, world.inertia_spread) for moment in vehicle.inertia_kg_m2),
+            full_thrust_n=Vec(full_thrust_n * random.around(1, world.rotor_thrust_spread) for _ in vehicle.rotors),
+            gain_up=lag_gain(propulsion.lag_up_s * lag_scale, self.dt_s),
+            gain_down=lag_gain(propulsion.lag_down_s * lag_scale, self.dt_s),
+            delay_s=delay_s,
+            wind_w=concat(random.direction(2) * random.uniform(0.0, world.wind_m_s), 0.0),
+        )
+        sensors = self.sensors.start(body, random)
+        return PlantState(body, airframe, commands, throttle, self._rotor_momentum(motors), sensors)
+
+    def drive(self, state: PlantState, motors: Vec) -> tuple[PlantState, Wrench]:
+        vehicle, airframe, body = self.vehicle, state.airframe, state.body
+        commands, motors = state.commands.push(motors.map(clamp, 0.0, 1.0))
+        command = motors.map(lambda motor: throttle_for(motor, vehicle.propulsion))
+        throttle = state.throttle.map(spool, command, airframe.gain_up, airframe.gain_down)
+        fractions = self._thrust_fractions(throttle)
+        lift = Mat(vehicle.effectiveness) @ (airframe.full_thrust_n * fractions)
+
+        momentum = self._rotor_momentum(fractions)
+        reaction_b = Vec([0.0, 0.0, (state.rotor_momentum - momentum) / self.dt_s])
+        gyroscopic_b = cross(Vec([0.0, 0.0, momentum]), body.omega_b)
+
+        body_to_world = rotation_matrix(body.quat_wxyz)
+        drag_b = Vec(vehicle.drag_n_per_m_s) * (body_to_world.T @ (airframe.wind_w - body.vel_w))
+        wrench = Wrench(body_to_world @ (Vec([0.0, 0.0, lift[0]]) + drag_b), lift[1:] + reaction_b + gyroscopic_b)
+        return replace(state, commands=commands, throttle=throttle, rotor_momentum=momentum), wrench
+
+    def moved(self, state: PlantState, body: Motion, random: Random) -> PlantState:
+        return replace(state, body=body, sensors=self.sensors.sense(state.sensors, body, random))
+
+    def _thrust_fractions(self, throttle: Vec) -> Vec:
+        return throttle.map(lambda value: thrust_fraction(value, self.vehicle.propulsion))
+
+    def _rotor_momentum(self, fractions: Vec) -> Scalar:
+        propulsion = self.vehicle.propulsion
+        spins = Vec(rotor.spin_sign for rotor in self.vehicle.rotors)
+        return propulsion.rotor_inertia_kg_m2 * propulsion.full_speed_rad_s * dot(spins, fractions.map(sqrt))

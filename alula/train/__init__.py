@@ -1,0 +1,1 @@
+"""Learners, runs and evaluation."""

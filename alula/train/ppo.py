@@ -1,0 +1,174 @@
+"""Proximal policy optimisation: collect a rollout, estimate advantages, and take clipped gradient steps."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from alula.sim.env import Env
+from alula.train.network import ActorCritic, Normaliser, Policy
+from alula.train.optimiser import Optimiser
+from alula.train.settings import NetworkSettings, PpoSettings
+
+_BOUND_PENALTY = 0.1  # on means outside -1..1, where the clipped action gives no gradient to come back by
+
+
+class Rollout(NamedTuple):
+    """Each is [horizon, environments, ...]."""
+
+    inputs: Tensor  # raw observation and privileged values, with one more step at the end
+    actions: Tensor
+    log_probs: Tensor
+    rewards: Tensor
+    dones: Tensor
+    time_outs: Tensor
+    episodes: Tensor  # the environment's running totals; final where `dones` is set
+
+
+class Samples(NamedTuple):
+    inputs: Tensor  # normalised
+    actions: Tensor
+    log_probs: Tensor
+    advantages: Tensor
+    returns: Tensor
+
+
+def log_prob(z: Tensor, log_std: Tensor) -> Tensor:
+    """Of Gaussian actions that lie `z` deviations from their mean, up to a constant."""
+    return torch.linalg.vecdot(z, z).mul_(-0.5).sub_(log_std.sum())
+
+
+def advantages(rewards: Tensor, values: Tensor, dones: Tensor, time_outs: Tensor, gamma: float, lam: float) -> Tensor:
+    """Generalised advantage estimation. `values` has one more step than the rest."""
+    # A time-out is no failure: the flight would have gone on, and been worth about what it was a step earlier.
+    onward = torch.where(dones, values[:-1] * time_outs, values[1:])
+    result = rewards + gamma * onward - values[:-1]
+    rows, decays = result.unbind(), (~dones * (gamma * lam)).unbind()
+    for step in reversed(range(len(rows) - 1)):
+        rows[step].addcmul_(decays[step], rows[step + 1])
+    return result
+
+
+class Ppo:
+    def __init__(self, env: Env, settings: PpoSettings, network: NetworkSettings, seed: int) -> None:
+        self.settings, self.observations, device = settings, env.observation_size, env.device.type
+        sizes = env.observation_size, env.ports["privileged"].shape[1], env.action_size
+        self.generator = torch.Generator(device).manual_seed(seed)
+        self.model, self.grad = (ActorCritic(*sizes, network, device) for _ in range(2))
+        self.model.initialise(settings.initial_std, self.generator)
+        self.normaliser = Normaliser(sizes[0] + sizes[1], device)
+        self.optimiser = Optimiser(self.model, settings.learning_rate, settings.muon_rate)
+        self.rate_scale = 1.0
+
+    def policy(self) -> Policy:
+        return Policy.of(self.model.actor, self.normaliser)
+
+    @torch.inference_mode()
+    def iterate(self, env: Env, progress: float) -> dict[str, float]:
+        """One rollout and its updates. `progress` runs from 0 to 1 over the whole training."""
+        settings = self.settings
+        ceiling = settings.initial_std * (settings.final_std / settings.initial_std) ** progress
+        self.model.log_std.clamp_(max=math.log(ceiling))
+        if settings.schedule == "anneal":
+            self.rate_scale = 1 - progress
+
+        rollout = self.collect(env)
+        samples = self.prepare(rollout)
+        size = len(samples.inputs) // settings.minibatches
+        for _ in range(settings.epochs):
+            order = torch.randperm(len(samples.inputs), generator=self.generator, device=env.device)
+            for chosen in order.split(size)[: settings.minibatches]:
+                minibatch = Samples(*(values.index_select(0, chosen) for values in samples))
+                log_ratio, value_error = self.gradient(minibatch)
+                self.optimiser.step(self.grad.flat, self.rate_scale)
+        self.normaliser.update(rollout.inputs[-1])
+
+        metrics = self.measure(minibatch, log_ratio, value_error) | episode_metrics(rollout, env)
+        if settings.schedule == "adaptive":
+            excess = metrics["train/approx_kl"] / settings.target_kl
+            self.rate_scale *= 1 / 1.5 if excess > 2 else 1.5 if excess < 0.5 else 1.0
+            self.rate_scale = min(max(self.rate_scale, 0.01), 3.0)
+        return metrics
+
+    def collect(self, env: Env) -> Rollout:
+        horizon, ports, log_std = self.settings.horizon, env.ports, self.model.log_std
+        z = torch.randn(horizon, env.num_envs, env.action_size, generator=self.generator, device=env.device)
+        actions = z * log_std.exp()
+        inputs = z.new_empty(horizon + 1, env.num_envs, len(self.normaliser.mean))
+        outcomes = [ports[name] for name in ("reward", "done", "time_outs", "episode")]
+        records = [port.new_empty(horizon, *port.shape) for port in outcomes]
+        mean, std = self.normaliser.mean[: self.observations], self.normaliser.std[: self.observations]
+
+        seen = ports["observation"], ports["privileged"]
+        for row, action, *record in zip(inputs, actions, *records, strict=False):
+            torch.cat(seen, 1, out=row)
+            env.advance(action.add_(self.model.actor((seen[0] - mean).div_(std))))
+            torch._foreach_copy_(record, outcomes)
+        torch.cat(seen, 1, out=inputs[-1])
+        rewards, dones, time_outs, episodes = (record.squeeze(2) for record in records)
+        return Rollout(inputs, actions, log_prob(z, log_std), rewards, dones, time_outs, episodes)
+
+    def prepare(self, rollout: Rollout) -> Samples:
+        settings = self.settings
+        inputs = (rollout.inputs - self.normaliser.mean).div_(self.normaliser.std)
+        values = self.model.critic(inputs.flatten(0, 1)).view(inputs.shape[:2])
+        gains = advantages(rollout.rewards, values, rollout.dones, rollout.time_outs, settings.gamma, settings.gae_lambda)
+        returns = gains + values[:-1]
+        gains = (gains - gains.mean()) / (gains.std() + 1e-8)
+        return Samples(*(x.flatten(0, 1) for x in (inputs[:-1], rollout.actions, rollout.log_probs, gains, returns)))
+
+    def gradient(self, batch: Samples) -> tuple[Tensor, Tensor]:
+        """Fill `self.grad` with the gradient of the mean over the batch of
+
+        -min(ratio * advantage, clipped ratio * advantage) - entropy_bonus * entropy
+        + (value - return)² / 2 + _BOUND_PENALTY * |mean - clipped mean|² / 2
+        """
+        model, share, clip = self.model, 1 / len(batch.inputs), self.settings.clip
+        actor = model.actor.forward(batch.inputs[:, : self.observations])
+        mean, precision = actor[-1], model.log_std.neg().exp_()
+        z = (batch.actions - mean).mul_(precision)
+        log_ratio = log_prob(z, model.log_std).sub_(batch.log_probs)
+        ratio = log_ratio.clamp(max=10.0).exp_()
+
+        surrogate = ratio * batch.advantages
+        unclipped = surrogate <= ratio.clamp(1 - clip, 1 + clip).mul_(batch.advantages)
+        by_log_prob = surrogate.mul_(unclipped).mul_(-share)
+        by_mean = (z * precision).mul_(by_log_prob[:, None])
+        by_mean.add_(mean - mean.clamp(-1.0, 1.0), alpha=_BOUND_PENALTY * share)
+        model.actor.backward(actor, by_mean, into=self.grad.actor)
+        torch.mv(z.square_().sub_(1).T, by_log_prob, out=self.grad.log_std).sub_(self.settings.entropy_bonus)
+
+        critic = model.critic.forward(batch.inputs)
+        value_error = critic[-1] - batch.returns[:, None]
+        model.critic.backward(critic, value_error * share, into=self.grad.critic)
+        return log_ratio, value_error
+
+    def measure(self, batch: Samples, log_ratio: Tensor, value_error: Tensor) -> dict[str, float]:
+        """On the last minibatch, where the policy is farthest from the one that acted."""
+        ratio, clip = log_ratio.clamp(max=10.0).exp(), self.settings.clip
+        clipped = ratio.clamp(1 - clip, 1 + clip)
+        return {
+            "train/loss/policy": -torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean().item(),
+            "train/loss/value": value_error.square().mean().item() / 2,
+            "train/entropy": (self.model.log_std + math.log(math.tau * math.e) / 2).sum().item(),
+            "train/approx_kl": (ratio - 1 - log_ratio).mean().item(),
+            "train/clip_fraction": (ratio != clipped).sum().item() / len(ratio),
+            "train/learning_rate": self.settings.learning_rate * self.rate_scale,
+        }
+
+
+def episode_metrics(rollout: Rollout, env: Env) -> dict[str, float]:
+    """Means over the episodes that ended, flown with exploration noise in the training world."""
+    finished = rollout.episodes[rollout.dones]
+    if not len(finished):
+        return {}
+    success, failed, final_error_m, length, *returns = finished.mean(0).tolist()
+    terms = zip(env.task.reward_terms, returns, strict=True)
+    return {
+        "train/success": success,
+        "train/failure": failed,
+        "train/final_error_m": final_error_m,
+        "train/episode_length": length,
+        "train/episode_return": sum(returns),
+    } | {f"reward/{term}/episodic_return_mean": value for term, value in terms}

@@ -1,0 +1,34 @@
+"""Score a policy: one whole episode in each environment, judged by the true state."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from alula.schema import Schema
+from alula.sim.env import Env
+
+# Second words of a seed. Training, choosing a checkpoint, calibrating and scoring never share episodes.
+TRAINING, VALIDATION, CALIBRATION, SCORING = 1001, 1002, 1003, 1004
+
+
+class Score(Schema):
+    success: float
+    failure: float  # crashed, lost or diverged; the rest ran out of time away from the goal
+    final_error_m: float  # mean over all episodes; a failed one counts with its distance at the failure
+    episodes: int
+
+
+@torch.inference_mode()
+def score(policy: Callable[[Tensor], Tensor], env: Env, seed: tuple[int, int]) -> Score:
+    env.reset(seed)
+    ports = env.ports
+    totals, running = torch.zeros_like(ports["episode"]), torch.ones_like(ports["done"])
+    for _ in range(env.episode_steps):
+        env.advance(policy(ports["observation"]))
+        ended = running & ports["done"]
+        if ended.any():
+            totals = torch.where(ended, ports["episode"], totals)
+            running ^= ended
+    success, failure, final_error_m = totals[:, :3].double().mean(0).tolist()
+    return Score(success=success, failure=failure, final_error_m=final_error_m, episodes=env.num_envs)

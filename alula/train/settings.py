@@ -1,0 +1,77 @@
+"""The settings of a training run."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from alula.schema import Schema, merged
+from alula.sim.settings import MAX_ENVS, EnvSettings, resolve
+from alula.vehicle import Vehicle
+
+Activation = Literal["relu", "elu", "tanh"]
+Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=1024)], ...], Field(min_length=1, max_length=8)]
+Count = Annotated[int, Field(ge=1)]
+Envs = Annotated[int, Field(ge=1, le=MAX_ENVS)]
+Positive = Annotated[float, Field(gt=0)]
+Unit = Annotated[float, Field(ge=0, le=1)]
+
+MAX_BATCH = 2**24
+
+
+class NetworkSettings(Schema):
+    actor: Widths = (64, 64)
+    critic: Widths = (64, 64)
+    activation: Activation = "relu"
+
+
+class PpoSettings(Schema):
+    num_envs: Envs = 512
+    horizon: Count = 32
+    epochs: Count = 2
+    minibatches: Count = 8
+    gamma: Unit = 0.97
+    gae_lambda: Unit = 0.9
+    clip: Positive = 0.2
+    entropy_bonus: Annotated[float, Field(ge=0)] = 0.001
+    learning_rate: Positive = 2e-3
+    muon_rate: Annotated[float, Field(ge=0)] = 0.01  # for the hidden layers' weights; 0 leaves them to Adam
+    schedule: Literal["anneal", "adaptive"] = "anneal"
+    target_kl: Positive = 0.02  # of the adaptive schedule
+    initial_std: Positive = 0.4
+    final_std: Positive = 0.05  # the learned noise stays under a ceiling that falls to this
+
+    @property
+    def batch_size(self) -> int:
+        return self.num_envs * self.horizon
+
+    @model_validator(mode="after")
+    def _check_batch(self) -> Self:
+        if not 2 * self.minibatches <= self.batch_size <= MAX_BATCH:
+            raise ValueError(f"num_envs x horizon must be at least twice minibatches, and at most {MAX_BATCH:,}")
+        return self
+
+
+class TrainSettings(EnvSettings):
+    steps: Count = 8_000_000  # over all stages
+    warm_start: bool = True
+    genesis_share: Annotated[float, Field(gt=0, le=1)] = 0.04  # of the steps, after a warm start
+    widen: Annotated[float, Field(ge=0, le=1.6)] = 1.5  # training's ranges, relative to the world's
+    checkpoints: Annotated[int, Field(ge=1, le=1000)] = 10
+    episodes: Envs = 2048  # for the final score
+    network: NetworkSettings = NetworkSettings()
+    ppo: PpoSettings = PpoSettings()
+
+
+# Each task's departures from the default recipe.
+RECIPES: dict[str, dict[str, Any]] = {
+    "goto_plain": {
+        "steps": 400_000,
+        "widen": 1.0,
+        "ppo": {"num_envs": 256, "horizon": 16, "epochs": 1, "minibatches": 4, "muon_rate": 0.02, "final_std": 0.2},
+    },
+}
+
+
+def resolve_training(choices: Mapping[str, Any]) -> tuple[TrainSettings, Vehicle]:
+    return resolve(TrainSettings, merged(RECIPES.get(str(choices.get("task")), {}), choices))

@@ -1,0 +1,30 @@
+format_version: 1
+name: x500
+description: >-
+  Holybro X500 as PX4 simulates it. A real X500 V2 has about twice this thrust and slower motors, so measure your own.
+mass_kg: 2.064
+inertia_kg_m2: [0.02167, 0.02167, 0.040]
+rotors:
+- {pos_b: [0.174, -0.174, 0.06], spin: ccw}
+- {pos_b: [-0.174, 0.174, 0.06], spin: ccw}
+- {pos_b: [0.174, 0.174, 0.06], spin: cw}
+- {pos_b: [-0.174, -0.174, 0.06], spin: cw}
+propulsion:
+  thrust_curve_n: [0.0, 0.0, 8.54858]
+  thrust_coefficient: 8.54858e-6
+  torque_per_thrust_m: 0.016
+  lag_up_s: 0.0125
+  lag_down_s: 0.025
+  rotor_inertia_kg_m2: 2.65e-5
+  idle: 0.0225
+drag_n_per_m_s: [0.248, 0.248, 0.248]
+rest_height_m: 0.22
+position_source: mocap
+gyro_cutoff_hz: 30
+sources:
+- "PX4/PX4-gazebo-models at 55770356, models/x500 and x500_base: inertia is the body's, without the rotors"
+- "PX4 airframe 4019_x500_v2: gyro filter"
+estimates:
+  propulsion.idle: 15% of full speed.
+  drag_n_per_m_s: The source's rotor drag at hover, applied along z as well.
+  rest_height_m: From the length of the legs.
