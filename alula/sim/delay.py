@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from alula.kernels import Random, Scalar, Vec, lift, maximum
+from alula.kernels import Scalar, Vec, maximum
 
 
 @dataclass(frozen=True)
@@ -14,13 +14,10 @@ class DelayLine:
     arriving: tuple[Vec, ...]  # what is due so far on each coming tick
 
     @staticmethod
-    def draw(random: Random, delay_s: float, spread_s: float, dt_s: float, fill: Vec) -> tuple["DelayLine", Scalar]:
-        """A line that has always carried `fill`, and its delay in seconds."""
-        longest_s = delay_s + spread_s
-        drawn_s = random.uniform(max(delay_s - spread_s, 0.0), longest_s) if spread_s else lift(delay_s)
+    def filled(fill: Vec, delay_s: Scalar, longest_s: float, dt_s: float) -> "DelayLine":
         slots = math.ceil(longest_s / dt_s - 1e-9) + 1
-        weights = Vec(maximum(1 - abs(drawn_s / dt_s - slot), 0.0) for slot in range(slots))
-        return DelayLine(weights, tuple(fill * weights[slot:].sum() for slot in range(1, slots))), drawn_s
+        weights = Vec(maximum(1 - abs(delay_s / dt_s - slot), 0.0) for slot in range(slots))
+        return DelayLine(weights, tuple(fill * weights[slot:].sum() for slot in range(1, slots)))
 
     def push(self, value: Vec) -> tuple["DelayLine", Vec]:
         slots = zip((*self.arriving, Vec.zeros(len(value))), self.weights, strict=True)

@@ -15,7 +15,8 @@ HOLD_S = 1.0
 _START_SPEED_M_S = 1.0
 _START_TILT_RAD = math.radians(45)
 _GOAL_HEIGHT_M = 4.0  # for starts in the air, which have room to recover
-_LOST_M = 5.0
+_LOST_M = 3.0
+_APPROACH_PER_S = 2.0  # a wanted velocity answers to an action far sooner than a position does
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class GoTo:
         change = action - progress.last_action
         reward = {
             "alive": lift(2.0),
-            "distance": -0.5 * minimum(distance_m, 2.0),
+            "approach": -minimum(0.3 * norm(body.vel_w - _APPROACH_PER_S * (goal.pos_w - body.pos_w)), 1.5),
             "precision": -0.5 * distance_m / (distance_m + 0.05),
             "smoothness": -0.05 * dot(change, change),
             "spin": -minimum(dot(Vec([0.0005, 0.0005, 0.01]), body.omega_b * body.omega_b), 0.5),

@@ -5,11 +5,15 @@ from dataclasses import dataclass, replace
 from alula.control.controller import initial_throttle
 from alula.control.rotation import rotation_matrix
 from alula.control.state import Motion
-from alula.kernels import Mat, Random, Scalar, Vec, clamp, concat, cross, dot, sqrt
+from alula.kernels import Mat, Random, Scalar, Vec, clamp, concat, cross, dot, sqrt, where
 from alula.sim.delay import DelayLine
 from alula.sim.sensors import Sensors, SensorState
 from alula.vehicle import Vehicle, World
 from alula.vehicle.rotors import lag_gain, spool, throttle_for, thrust_fraction
+
+# Around the margins that a default module must keep: twice the motor lag, and 40 ms of delay.
+_STRESS_LAG_SCALE = (1.6, 2.2)
+_STRESS_DELAY_S = (0.032, 0.044)
 
 
 @dataclass(frozen=True)
@@ -50,9 +54,15 @@ class Plant:
         vehicle, propulsion, world = self.vehicle, self.vehicle.propulsion, self.world
         throttle = initial_throttle(vehicle, flying)
         motors = self._thrust_fractions(throttle)
-        commands, delay_s = DelayLine.draw(random, world.delay_s, world.delay_spread_s, self.dt_s, motors)
-        full_thrust_n = propulsion.full_thrust_n * world.thrust_factor * random.around(1, world.thrust_spread)
         lag_scale = world.motor_lag_factor * random.around(1, world.motor_lag_spread)
+        longest_delay_s = world.delay_s + world.delay_spread_s
+        delay_s = random.uniform(max(world.delay_s - world.delay_spread_s, 0.0), longest_delay_s)
+        if world.stress_share:
+            draw, longest_delay_s = random.uniform(), max(longest_delay_s, _STRESS_DELAY_S[1])
+            lag_scale = where(draw < world.stress_share / 2, random.uniform(*_STRESS_LAG_SCALE), lag_scale)
+            delay_s = where(draw > 1 - world.stress_share / 2, random.uniform(*_STRESS_DELAY_S), delay_s)
+        commands = DelayLine.filled(motors, delay_s, longest_delay_s, self.dt_s)
+        full_thrust_n = propulsion.full_thrust_n * world.thrust_factor * random.around(1, world.thrust_spread)
         airframe = Airframe(
             mass_kg=vehicle.mass_kg * world.mass_factor * random.around(1, world.mass_spread),
             inertia_kg_m2=Vec(moment * random.around(1, world.inertia_spread) for moment in vehicle.inertia_kg_m2),

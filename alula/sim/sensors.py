@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from alula.control.rotation import turned
 from alula.control.state import Motion
-from alula.kernels import Random, Scalar, Vec, choose, concat, lift, where
+from alula.kernels import Random, Scalar, Vec, choose, concat, lift, maximum, where
 from alula.sim.delay import DelayLine
 from alula.vehicle import World
 from alula.vehicle.rotors import lag_gain
@@ -28,7 +28,8 @@ class Sensors:
 
     def start(self, body: Motion, random: Random) -> SensorState:
         world, fix = self.world, concat(body.pos_w, body.vel_w)
-        history, _ = DelayLine.draw(random, world.estimate_age_s, world.estimate_age_spread_s, self.dt_s, fix)
+        age_s = maximum(random.around(world.estimate_age_s, world.estimate_age_spread_s), 0.0)
+        history = DelayLine.filled(fix, age_s, world.estimate_age_s + world.estimate_age_spread_s, self.dt_s)
         return self.sense(SensorState(body, history, body.omega_b, Vec.zeros(3), lift(0.0)), body, random)
 
     def sense(self, state: SensorState, body: Motion, random: Random) -> SensorState:

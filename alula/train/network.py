@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,44 +11,49 @@ from torch import Tensor
 from alula.train.settings import Activation, NetworkSettings
 
 _aten = torch.ops.aten
-# Each activation, applied in place, and its gradient given the gradient and value of its output.
+# Each activation, and the step that carries a gradient back through it given its output. Both work in place.
 _ACTIVATIONS: dict[Activation, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Tensor]]] = {
-    "relu": (torch.relu_, lambda grad, output: _aten.threshold_backward.default(grad, output, 0)),
-    "elu": (torch.nn.functional.elu_, lambda grad, output: _aten.elu_backward.default(grad, 1, 1, 1, True, output)),
-    "tanh": (torch.tanh_, _aten.tanh_backward.default),
+    "relu": (torch.relu_, lambda grad, y: _aten.threshold_backward.grad_input(grad, y, 0, grad_input=grad)),
+    "elu": (torch.nn.functional.elu_, lambda grad, y: _aten.elu_backward.grad_input(grad, 1, 1, 1, True, y, grad_input=grad)),
+    "tanh": (torch.tanh_, lambda grad, y: _aten.tanh_backward.grad_input(grad, y, grad_input=grad)),
 }
 _MIN_INPUT_STD = 0.05
 
 
-@dataclass(frozen=True)
-class Layer:
-    weight: Tensor  # [inputs, outputs]
+class Layer(NamedTuple):
+    weight: Tensor  # [outputs, inputs]
     bias: Tensor
 
 
 class Mlp:
     def __init__(self, layers: Sequence[Layer], activation: Activation) -> None:
         self.layers, self.activation = layers, activation
-        self._activate, self._activation_grad = _ACTIVATIONS[activation]
+        self._activate, self._through_activation = _ACTIVATIONS[activation]
+        self._hidden = [(bias, weight.t()) for weight, bias in layers[:-1]]
+        self._head = layers[-1].bias.unsqueeze(1), layers[-1].weight
+        self._scratch: dict[int, list[Tensor]] = {}
 
-    def forward(self, inputs: Tensor) -> list[Tensor]:
-        """The input of each layer, and last the output."""
-        values = [inputs]
-        for layer in self.layers:
-            output = torch.addmm(layer.bias, values[-1], layer.weight)
-            values.append(output if layer is self.layers[-1] else self._activate(output))
-        return values
+    def scratch(self, rows: int) -> list[Tensor]:
+        """A tensor for each hidden layer, reused: fresh memory of this size is paged in on every call."""
+        if rows not in self._scratch:
+            self._scratch[rows] = [bias.new_empty(rows, len(bias)) for bias, _ in self._hidden]
+        return self._scratch[rows]
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return self.forward(inputs)[-1]
+        for (bias, weight), output in zip(self._hidden, self.scratch(inputs.shape[0]), strict=True):
+            inputs = self._activate(torch.addmm(bias, inputs, weight, out=output))
+        # BLAS is several times faster on a few long rows than on many short ones, and so is what follows.
+        return torch.addmm(*self._head, inputs.t()).t()
 
-    def backward(self, values: list[Tensor], grad: Tensor, into: "Mlp") -> None:
-        """From the loss's gradient at the output, fill the layers of `into` with its gradient at the parameters."""
+    def backward(self, inputs: Tensor, grad: Tensor, into: "Mlp") -> None:
+        """After a call on `inputs`, turn a gradient at the output into one at the parameters, the layers of `into`."""
+        values, grads = [inputs, *self.scratch(inputs.shape[0])], into.scratch(inputs.shape[0])
         for index in reversed(range(len(self.layers))):
-            torch.mm(values[index].T, grad, out=into.layers[index].weight)
+            torch.mm(grad.t(), values[index], out=into.layers[index].weight)
             torch.sum(grad, 0, out=into.layers[index].bias)
             if index:
-                grad = self._activation_grad(grad @ self.layers[index].weight.T, values[index])
+                grad = torch.mm(grad, self.layers[index].weight, out=grads[index - 1])
+                self._through_activation(grad, values[index])
 
 
 class ActorCritic:
@@ -63,8 +68,7 @@ class ActorCritic:
         sizes = [(inputs + 1) * outputs for inputs, outputs in shapes]
         self.flat = torch.zeros(sum(sizes) + actions, device=device)
         *blocks, self.log_std = self.flat.split([*sizes, actions])
-        tables = [block.view(-1, outputs) for block, (_, outputs) in zip(blocks, shapes, strict=True)]
-        layers = [Layer(table[:-1], table[-1]) for table in tables]
+        layers = [Layer(block[:-n].view(n, -1), block[-n:]) for block, (_, n) in zip(blocks, shapes, strict=True)]
         self.actor = Mlp(layers[: len(actor_shapes)], settings.activation)
         self.critic = Mlp(layers[len(actor_shapes) :], settings.activation)
 
@@ -74,7 +78,7 @@ class ActorCritic:
 
     def initialise(self, std: float, generator: torch.Generator) -> None:
         for weight in self.hidden_weights:
-            weight.normal_(0, 1 / math.sqrt(len(weight)), generator=generator)
+            weight.normal_(0, 1 / math.sqrt(weight.shape[1]), generator=generator)
         for mlp in (self.actor, self.critic):  # a new policy hovers
             mlp.layers[-1].weight.normal_(0, 0.01, generator=generator)
         self.log_std.fill_(math.log(std))
@@ -111,7 +115,7 @@ class Policy(torch.nn.Module):
 
     @staticmethod
     def of(actor: Mlp, normaliser: Normaliser) -> "Policy":
-        size = len(actor.layers[0].weight)
+        size = actor.layers[0].weight.shape[1]
         tensors = {"mean": normaliser.mean[:size], "std": normaliser.std[:size]}
         for index, layer in enumerate(actor.layers):
             tensors |= {f"weight{index}": layer.weight, f"bias{index}": layer.bias}
@@ -122,4 +126,8 @@ class Policy(torch.nn.Module):
         return [Layer(getattr(self, f"weight{index}"), getattr(self, f"bias{index}")) for index in range(self.depth)]
 
     def forward(self, observation: Tensor) -> Tensor:
-        return Mlp(self.layers, self.activation)((observation - self.mean) / self.std).clamp(-1.0, 1.0)
+        *hidden, head = self.layers
+        values = (observation - self.mean) / self.std
+        for layer in hidden:
+            values = _ACTIVATIONS[self.activation][0](torch.nn.functional.linear(values, *layer))
+        return torch.nn.functional.linear(values, *head).clamp(-1.0, 1.0)

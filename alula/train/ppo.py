@@ -36,7 +36,7 @@ class Samples(NamedTuple):
 
 def log_prob(z: Tensor, log_std: Tensor) -> Tensor:
     """Of Gaussian actions that lie `z` deviations from their mean, up to a constant."""
-    return torch.linalg.vecdot(z, z).mul_(-0.5).sub_(log_std.sum())
+    return (z * z).sum(-1).mul_(-0.5).sub_(log_std.sum())
 
 
 def advantages(rewards: Tensor, values: Tensor, dones: Tensor, time_outs: Tensor, gamma: float, lam: float) -> Tensor:
@@ -125,9 +125,9 @@ class Ppo:
         + (value - return)² / 2 + _BOUND_PENALTY * |mean - clipped mean|² / 2
         """
         model, share, clip = self.model, 1 / len(batch.inputs), self.settings.clip
-        actor = model.actor.forward(batch.inputs[:, : self.observations])
-        mean, precision = actor[-1], model.log_std.neg().exp_()
-        z = (batch.actions - mean).mul_(precision)
+        observations = batch.inputs[:, : self.observations]
+        mean, precision = model.actor(observations), model.log_std.neg().exp_()
+        z = mean.neg().add_(batch.actions).mul_(precision)  # in the memory order of `mean`
         log_ratio = log_prob(z, model.log_std).sub_(batch.log_probs)
         ratio = log_ratio.clamp(max=10.0).exp_()
 
@@ -136,12 +136,11 @@ class Ppo:
         by_log_prob = surrogate.mul_(unclipped).mul_(-share)
         by_mean = (z * precision).mul_(by_log_prob[:, None])
         by_mean.add_(mean - mean.clamp(-1.0, 1.0), alpha=_BOUND_PENALTY * share)
-        model.actor.backward(actor, by_mean, into=self.grad.actor)
+        model.actor.backward(observations, by_mean, into=self.grad.actor)
         torch.mv(z.square_().sub_(1).T, by_log_prob, out=self.grad.log_std).sub_(self.settings.entropy_bonus)
 
-        critic = model.critic.forward(batch.inputs)
-        value_error = critic[-1] - batch.returns[:, None]
-        model.critic.backward(critic, value_error * share, into=self.grad.critic)
+        value_error = model.critic(batch.inputs) - batch.returns[:, None]
+        model.critic.backward(batch.inputs, value_error * share, into=self.grad.critic)
         return log_ratio, value_error
 
     def measure(self, batch: Samples, log_ratio: Tensor, value_error: Tensor) -> dict[str, float]:

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from alula.schema import Schema, merged
 from alula.sim.settings import MAX_ENVS, EnvSettings, resolve
-from alula.vehicle import Vehicle
+from alula.vehicle import Vehicle, World
 
 Activation = Literal["relu", "elu", "tanh"]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=1024)], ...], Field(min_length=1, max_length=8)]
@@ -57,10 +57,15 @@ class TrainSettings(EnvSettings):
     warm_start: bool = True
     genesis_share: Annotated[float, Field(gt=0, le=1)] = 0.04  # of the steps, after a warm start
     widen: Annotated[float, Field(ge=0, le=1.6)] = 1.5  # training's ranges, relative to the world's
+    stress_share: Annotated[float, Field(ge=0, le=0.6)] = 0.2  # training's; it is what gives a policy its margins
     checkpoints: Annotated[int, Field(ge=1, le=1000)] = 10
     episodes: Envs = 2048  # for the final score
     network: NetworkSettings = NetworkSettings()
     ppo: PpoSettings = PpoSettings()
+
+    @property
+    def training_world(self) -> World:
+        return self.world.widened(self.widen).model_copy(update={"stress_share": self.stress_share})
 
 
 # Each task's departures from the default recipe.
@@ -68,6 +73,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "goto_plain": {
         "steps": 400_000,
         "widen": 1.0,
+        "stress_share": 0.0,
         "ppo": {"num_envs": 256, "horizon": 16, "epochs": 1, "minibatches": 4, "muon_rate": 0.02, "final_std": 0.2},
     },
 }

@@ -33,6 +33,7 @@ class World(Schema):
     thrust_spread: Fraction = 0.10
     rotor_thrust_spread: Fraction = 0.03
     wind_m_s: Size = 2.0  # steady, horizontal, up to this speed
+    stress_share: Fraction = 0.0  # of episodes with about twice the motor lag, or about 40 ms of delay
 
     # Fixed errors, for measuring margins.
     mass_factor: Factor = 1.0
@@ -46,7 +47,7 @@ class World(Schema):
 
     def nominal(self) -> "World":
         """Noise and nominal delays, with no wind and no randomisation."""
-        return self.widened(0.0)
+        return self.widened(0.0).model_copy(update={"stress_share": 0.0})
 
 
 PositionSource = Literal["mocap", "lighthouse", "flow", "gps"]
