@@ -2,20 +2,27 @@
 
 import hashlib
 import json
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from alula.kernels import Graph
-from alula.kernels.graph import group, group_size
+from alula.kernels.graph import PortName, group, group_size
 from alula.schema import Schema
-from alula.vehicle import Vehicle
+from alula.vehicle import Vehicle, World
+
+Period = Annotated[float, Field(ge=0.0005, le=0.1)]
 
 
 class TaskGraphs(Schema):
     format_version: Literal[1] = 1
+    name: str
     vehicle: Vehicle
-    control_dt: float
-    sim_dt: float
-    actions: tuple[str, ...]
+    world: World  # the one that the policy is scored in
+    episode_s: float
+    control_dt: Period
+    sim_dt: Period
+    actions: tuple[PortName, ...]
 
     # These fly.
     engage: Graph  # estimate, flying -> memory

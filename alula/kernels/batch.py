@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from alula.kernels.graph import Graph
-from alula.kernels.layout import LANES, Layout, Stage, changed_outputs
+from alula.kernels.layout import LANES, Layout, Stage
 from alula.kernels.torch_form import TORCH_DTYPES, evaluate
 from alula.toolchain import host_library
 
@@ -77,7 +77,7 @@ class Batch:
         return run
 
     def _torch_stage(self, graph: Graph, compiled: bool) -> Callable[[], None]:
-        graph = graph.model_copy(update={"outputs": changed_outputs(graph)})
+        graph = graph.model_copy(update={"outputs": graph.changed_outputs})
         views = {name: self._channels(name)[0] for name in self.layout.state}
         views |= {name: tensor.T for name, tensor in self.ports.items()}
 

@@ -35,7 +35,7 @@ _SIGNATURES: dict[str, dict[str, str]] = {
 _DTYPES: dict[str, DType] = {"f": "float32", "u": "uint32", "b": "bool"}
 
 # Port names reach generated C, so a stored graph may hold nothing else in them.
-PortName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_]\w*(\.\w+)*$", max_length=200)]
+PortName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_.]*$", max_length=200)]
 
 
 def result_dtype(op: str, argument_dtypes: list[DType]) -> DType:
@@ -65,6 +65,11 @@ class Graph(Schema):
     nodes: tuple[Node, ...]
     inputs: dict[PortName, tuple[int, ...]]
     outputs: dict[PortName, tuple[int, ...]]
+
+    @property
+    def changed_outputs(self) -> dict[str, tuple[int, ...]]:
+        """All but those that the law passes through untouched."""
+        return {name: nodes for name, nodes in self.outputs.items() if self.inputs.get(name) != nodes}
 
     @model_validator(mode="after")
     def _check_well_formed(self) -> Self:

@@ -43,8 +43,3 @@ class Layout:
                     layout.state[name] = Field(dtype, len(nodes), layout.channels)
                     layout.channels += len(nodes)
         return layout
-
-
-def changed_outputs(graph: Graph) -> dict[str, tuple[int, ...]]:
-    """Outputs other than those that a law passes through untouched."""
-    return {name: nodes for name, nodes in graph.outputs.items() if graph.inputs.get(name) != nodes}

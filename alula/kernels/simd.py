@@ -12,7 +12,7 @@ from pathlib import Path
 from tvm import tirx
 
 from alula.kernels.graph import Graph
-from alula.kernels.layout import LANES, Field, Layout, Stage, changed_outputs
+from alula.kernels.layout import LANES, Field, Layout, Stage
 from alula.kernels.tir import Expr, Function
 
 _PORT_DTYPES = {"float32": "float32", "uint32": "uint32", "bool": "uint8"}
@@ -96,27 +96,14 @@ class _Block:
         return sum(tirx.Shuffle([mask], [lane]) for lane in range(LANES)) > 0
 
     def run(self, graph: Graph) -> None:
-        """Load each value late and store it early: a step has far more of them than there are registers."""
-        sources = {node: (name, k) for name, nodes in graph.inputs.items() for k, node in enumerate(nodes)}
-        outputs = changed_outputs(graph)
-        destinations = defaultdict(list)
-        for name, nodes in outputs.items():
-            for element, node in enumerate(nodes if name in self.layout.state else ()):
-                destinations[node].append((name, element))
-        values: dict[int, Expr] = {}
+        columns: dict[str, dict[int, Expr]] = defaultdict(dict)
 
-        def value(node: int) -> Expr:
-            if node not in values:
-                values[node] = self.load(*sources[node])
-            return values[node]
+        def store(name: str, element: int, value: Expr) -> None:
+            if name in self.ports:
+                columns[name][element] = value
+            else:
+                self.store_state(name, element, value)
 
-        for index, node in enumerate(graph.nodes):
-            if node.op != "input":
-                values[index] = self.function.operation(node, [value(arg) for arg in node.args])
-            for name, element in destinations[index]:
-                if name in graph.inputs:
-                    value(graph.inputs[name][element])  # later nodes may still need what is about to be overwritten
-                self.store_state(name, element, value(index))
-        for name in self.ports:
-            if name in outputs:
-                self.store_port(name, [value(node) for node in outputs[name]])
+        self.function.inline(graph, self.load, store)
+        for name, values in columns.items():
+            self.store_port(name, [values[element] for element in sorted(values)])

@@ -4,7 +4,7 @@ TVM's simplifying passes take minutes on long straight-line code and would be fr
 here is written in its final form and goes straight to a code generator.
 """
 
-import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +20,7 @@ from alula.kernels.graph import Graph, Node, bits_float
 Expr = Any  # TVM's expression and buffer classes carry no usable types
 
 C_SOURCE = {"kind": "c"}
-CORTEX_M4 = {"kind": "llvm", "mtriple": "thumbv7em-none-eabihf", "mcpu": "cortex-m4", "mfloat-abi": "hard"}
+CORTEX_M4 = {"kind": "llvm", "mtriple": "thumbv7em-none-eabihf", "mcpu": "cortex-m4", "mfloat-abi": "hard", "vector-width": 128,}
 
 _DIRECT = {
     "add": tirx.Add,
@@ -35,7 +35,7 @@ _DIRECT = {
     "select": tirx.Select,
 }
 _LOGIC = {"and": (tirx.And, tirx.BitwiseAnd), "or": (tirx.Or, tirx.BitwiseOr)}
-_C_TYPES = {"float32": "float", "int8": "int8_t", "int32": "int32_t"}
+_C_TYPES = {"float32": "float", "int8": "int8_t", "int32": "int32_t", "uint8": "uint8_t", "uint32": "uint32_t"}
 
 
 class Function:
@@ -46,7 +46,9 @@ class Function:
         self.is_c = target["kind"] == "c"
         self.preamble = ""  # LLVM IR or C, whichever the target reads
         self._parameters: list[Expr] = []
+        self._c_parameters: list[str] = []
         self._body: list[Expr] = []
+        self._routines: dict[tuple[str, ...], str] = {}
         self._names = 0
 
     def _fresh(self, stem: str) -> str:
@@ -86,7 +88,8 @@ class Function:
         self._parameters.append(tirx.Var(name, "int32"))
         return self._parameters[-1]
 
-    def array_parameter(self, name: str, dtype: str) -> Expr:
+    def array_parameter(self, name: str, dtype: str, *, read_only: bool = False) -> Expr:
+        self._c_parameters.append(f"{'const ' * read_only}{_C_TYPES[dtype]} *{name}")
         self._parameters.append(tirx.Var(name, _pointer_to(dtype)))
         return self._buffer_at(self._parameters[-1], dtype)
 
@@ -109,6 +112,18 @@ class Function:
             self.preamble += f'@{name}_data = internal constant [{values.nbytes} x i8] c"{escaped}", align 4\n'
             self.preamble += f"define ptr @{name}() alwaysinline nounwind {{ ret ptr @{name}_data }}\n"
         return self._buffer_at(self._bind(tirx.call_extern(_pointer_to(dtype), name)), dtype)
+
+    def call_assembly(self, lines: Sequence[str], pointers: Sequence[Expr]) -> None:
+        """Call a Thumb routine. It is module-level assembly because TVM inlines every function that it imports."""
+        if tuple(lines) not in self._routines:
+            name = self._routines[tuple(lines)] = self._fresh(f"{self.name}_kernel")
+            header = [".text", ".syntax unified", ".thumb", ".balign 4", ".thumb_func", f"{name}:"]
+            self.preamble += "".join(f'module asm "{line}"\n' for line in (*header, *lines))
+            arguments = ", ".join(f"ptr %p{index}" for index in range(len(pointers)))
+            self.preamble += f"declare void @{name}({arguments}) nounwind\n"
+            self.preamble += f"define i32 @call_{name}({arguments}) nounwind {{\n"
+            self.preamble += f"  call void @{name}({arguments})\n  ret i32 0\n}}\n"
+        self.add(tirx.Evaluate(tirx.call_extern("int32", f"call_{self._routines[tuple(lines)]}", *pointers)))
 
     @contextmanager
     def _nested(self, wrap: Callable[[Expr], Expr]) -> Iterator[None]:
@@ -134,7 +149,7 @@ class Function:
         value = tirx.const(bits_float(bits) if dtype == "float32" else bits, dtype)
         return value if self.lanes == 1 else tirx.Broadcast(value, self.lanes)
 
-    def operation(self, node: Node, args: Sequence[Expr]) -> Expr:
+    def _operation(self, node: Node, args: Sequence[Expr]) -> Expr:
         dtype = self.wide(node.dtype)
         if node.op == "const":
             return self.constant(node.dtype, node.bits)
@@ -154,12 +169,31 @@ class Function:
             return self.let(tirx.reinterpret(dtype, *args))
         return self.let(tirx.call_llvm_pure_intrin(dtype, {"abs": "llvm.fabs", "sqrt": "llvm.sqrt"}[node.op], *args))
 
-    def inline(self, graph: Graph, inputs: dict[str, list[Expr]]) -> dict[str, list[Expr]]:
-        values = {i: value for name, port in graph.inputs.items() for i, value in zip(port, inputs[name], strict=True)}
+    def inline(self, graph: Graph, load: Callable[[str, int], Expr], store: Callable[[str, int, Expr], None]) -> None:
+        """Run a graph, given how to reach one element of a port.
+
+        Values are loaded late and stored early, because a law has far more of them than there are registers.
+        """
+        sources = {node: (port, element) for port, nodes in graph.inputs.items() for element, node in enumerate(nodes)}
+        destinations = defaultdict(list)
+        for port, nodes in graph.changed_outputs.items():
+            for element, node in enumerate(nodes):
+                destinations[node].append((port, element))
+        still_read = {arg for node in graph.nodes for arg in node.args} | set(destinations)
+        values: dict[int, Expr] = {}
+
+        def value(node: int) -> Expr:
+            if node not in values:
+                values[node] = load(*sources[node])
+            return values[node]
+
         for index, node in enumerate(graph.nodes):
             if node.op != "input":
-                values[index] = self.operation(node, [values[arg] for arg in node.args])
-        return {name: [values[index] for index in port] for name, port in graph.outputs.items()}
+                values[index] = self._operation(node, [value(arg) for arg in node.args])
+            for port, element in destinations[index]:
+                if port in graph.inputs and graph.inputs[port][element] in still_read:
+                    value(graph.inputs[port][element])  # before it is overwritten
+                store(port, element, value(index))
 
     def _build(self) -> Any:
         body = _sequence(self._body)
@@ -176,9 +210,8 @@ class Function:
     def c_source(self) -> str:
         """The function alone, without TVM's runtime headers and prototypes."""
         source: str = self._build().inspect_source()
-        definition = re.search(rf"TVM_DLL (\w+ {self.name}\([^;{{]*\{{.*^\}})", source, re.DOTALL | re.MULTILINE)
-        assert definition is not None
-        return f"{self.preamble}\n{definition[1]}\n"
+        body = source[source.index("{", source.rindex(f" {self.name}(")) : source.rindex("}") + 1]
+        return f"{self.preamble}\nvoid {self.name}({', '.join(self._c_parameters)}) {body}\n"
 
 
 def _pointer_to(dtype: str) -> Expr:

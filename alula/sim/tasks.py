@@ -20,7 +20,10 @@ def trace_task(settings: EnvSettings, vehicle: Vehicle) -> TaskGraphs:
     flying, key = lift(True, "bool"), lift(0, "uint32")
     memory = controller.engage(motion, flying)["memory"]
     return TaskGraphs(
+        name=settings.task,
         vehicle=vehicle,
+        world=settings.world,
+        episode_s=settings.episode_s,
         control_dt=settings.control_dt,
         sim_dt=settings.sim_dt,
         actions=ACTIONS,

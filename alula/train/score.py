@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from alula.schema import Schema
@@ -17,6 +19,10 @@ class Score(Schema):
     failure: float  # crashed, lost or diverged; the rest ran out of time away from the goal
     final_error_m: float  # mean over all episodes; a failed one counts with its distance at the failure
     episodes: int
+
+
+def on_arrays(policy: Callable[[NDArray[np.float32]], NDArray[np.float32]]) -> Callable[[Tensor], Tensor]:
+    return lambda observations: torch.from_numpy(policy(observations.cpu().numpy()))
 
 
 @torch.inference_mode()

@@ -1,0 +1,1 @@
+"""ONNX in, module out."""

@@ -1,0 +1,96 @@
+"""From a run or an ONNX file to a module directory, which appears whole or not at all."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from alula.compile.accuracy import action_error, load_calibration, reference_policy
+from alula.compile.costs import measure_costs
+from alula.compile.network import Dense
+from alula.compile.onnx_reader import load_onnx, read_network
+from alula.compile.quantise import as_float32, quantise
+from alula.control.task_graphs import TaskGraphs
+from alula.errors import AlulaError
+from alula.files import atomic, require_unused, write_json
+from alula.firmware_bridge.cortex import FLASH_BYTES
+from alula.firmware_bridge.manifest import MANIFEST, Flight, Manifest, file_hashes, module_hash
+from alula.firmware_bridge.module import HostBuild
+from alula.terminal import waiting
+from alula.train.onnx_policy import stored_with
+
+_BENCH_FLASH_BYTES = 96 * 1024
+_COMPARED_ROWS = 4096
+
+
+def compile_policy(source: Path, out: Path, *, target: str = "cortex-m4", calibration: Path | None = None) -> Manifest:
+    if target != "cortex-m4":
+        raise AlulaError(f"There is no target '{target}'. Use cortex-m4; every module also holds portable C.")
+    require_unused(out)
+    model = _load(source)
+    task, checkpoint = stored_with(model, source)
+    network, reference = read_network(model), reference_policy(model)
+    inputs, outputs = network[0].weight.shape[1], len(network[-1].bias)
+    if task and (inputs, outputs) != (task.observation_size, len(task.actions)):
+        raise AlulaError(f"The network in {source} does not fit the observation and actions that are stored with it.")
+    samples = load_calibration(calibration, inputs) if calibration else None
+    _require_fit(network, bytes_per_weight=1 if task or calibration else 4)
+
+    closed_loop = None
+    if task:
+        from alula.compile.closed_loop import ClosedLoop  # a bare network needs no simulator
+
+        with waiting("Calibrating on the policy's own flights"):
+            closed_loop = ClosedLoop(task, reference)
+            samples = closed_loop.observations() if samples is None else samples
+
+    with waiting("Compiling for the Cortex-M4"), atomic(out) as draft:
+        from alula.compile.emit import emit  # TVM loads only once the input is known to be good
+
+        draft.mkdir()
+        emit(draft, as_float32(network) if samples is None else quantise(network, samples.astype(float)), inputs, outputs, task)
+        host, rng = HostBuild(draft), np.random.default_rng(0)
+        trials = rng.normal(size=(_COMPARED_ROWS, inputs)) if samples is None else rng.permutation(samples)
+        trials = trials[:_COMPARED_ROWS].astype(np.float32)
+        accuracy = action_error(reference, host.policy, trials) | (closed_loop.compare(host.policy) if closed_loop else {})
+        files = file_hashes(draft, [path.name for path in draft.iterdir()])
+        manifest = Manifest(
+            hash=module_hash(files),
+            files=files,
+            target="cortex-m4",
+            precision="float32" if samples is None else "int8",
+            inputs=inputs,
+            outputs=outputs,
+            checkpoint=checkpoint,
+            costs=measure_costs(draft, host, task, trials[:2]),
+            accuracy=accuracy,
+            flight=_flight(task) if task else None,
+        )
+        write_json(draft / MANIFEST, manifest.model_dump(mode="json"))
+    return manifest
+
+
+def _load(source: Path) -> onnx.ModelProto:
+    if not source.is_dir():
+        return load_onnx(source)
+    from alula.train.run import Run
+
+    return Run(source).onnx_model()
+
+
+def _require_fit(network: list[Dense], bytes_per_weight: int) -> None:
+    needed, room = sum(d.weight.size * bytes_per_weight + 16 * len(d.bias) for d in network), FLASH_BYTES - _BENCH_FLASH_BYTES
+    if needed > room:
+        advice = " With --calibration its weights take a quarter of that." * (bytes_per_weight == 4)
+        raise AlulaError(f"The network needs about {needed:,} bytes of flash, and an STM32F405 has {room:,} for it.{advice}")
+
+
+def _flight(task: TaskGraphs) -> Flight:
+    return Flight(
+        vehicle=task.vehicle,
+        observation=task.observation_layout,
+        actions=task.actions,
+        layout_hash=task.layout_hash,
+        control_dt=task.control_dt,
+        sim_dt=task.sim_dt,
+    )

@@ -1,0 +1,1 @@
+/* MAVLink's headers include this and use nothing from it. */

@@ -1,0 +1,77 @@
+"""What a module says about itself, and the hashes that tie its files together."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import StringConstraints
+
+from alula.errors import AlulaError
+from alula.files import read_bytes, read_json
+from alula.schema import Schema
+from alula.vehicle import Vehicle
+
+MANIFEST = "manifest.json"
+HEADER, SOURCE, OBJECT, FIRMWARE, TASK = "alula_module.h", "alula_module.c", "alula_module.o", "firmware.elf", "task.json"
+_MAX_FILE_BYTES = 64 * 1024 * 1024
+
+FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.]*$")]
+
+
+class Costs(Schema):
+    """Of the module's object. Cycles are estimates from the Cortex-M4 timing table, at zero wait states."""
+
+    flash_bytes: int
+    ram_bytes: int  # static data and one alula_module, without the stack
+    stack_bytes: int
+    policy_cycles: int
+    step_cycles: int | None  # of the worst tick
+
+
+class Flight(Schema):
+    """What a whole module has and a bare network lacks."""
+
+    vehicle: Vehicle
+    observation: dict[str, int]  # sizes, in order
+    actions: tuple[str, ...]
+    layout_hash: str
+    control_dt: float
+    sim_dt: float
+
+
+class Manifest(Schema):
+    format_version: Literal[1] = 1
+    hash: str  # of `files`
+    files: dict[FileName, str]  # SHA-256
+    target: Literal["cortex-m4"]
+    precision: Literal["int8", "float32"]
+    inputs: int
+    outputs: int
+    checkpoint: str | None
+    costs: Costs
+    accuracy: dict[str, float]
+    flight: Flight | None
+
+
+def file_hashes(directory: Path, names: list[str]) -> dict[str, str]:
+    return {name: hashlib.sha256(read_bytes(directory / name, _MAX_FILE_BYTES)).hexdigest() for name in sorted(names)}
+
+
+def module_hash(files: dict[str, str]) -> str:
+    return hashlib.sha256("".join(f"{digest}  {name}\n" for name, digest in files.items()).encode()).hexdigest()
+
+
+def is_module(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+def read_manifest(directory: Path) -> Manifest:
+    """Also checks that the files are the ones that were compiled."""
+    if not is_module(directory):
+        raise AlulaError(f"{directory} is not a module: it has no {MANIFEST}. Make one with: alula compile RUN --out MODULE")
+    manifest = Manifest.parse(read_json(directory / MANIFEST), directory / MANIFEST)
+    found = file_hashes(directory, [HEADER, SOURCE, OBJECT, FIRMWARE, *([TASK] if manifest.flight else [])])
+    changed = [name for name, digest in found.items() if manifest.files.get(name) != digest]
+    if changed or manifest.hash != module_hash(found):
+        raise AlulaError(f"{directory / (changed or [MANIFEST])[0]} has changed since it was compiled. Compile it again.")
+    return manifest
