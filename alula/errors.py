@@ -15,6 +15,12 @@ class CheckFailedError(AlulaError):
     exit_code = 1
 
 
+class StoppedError(AlulaError):
+    """Ctrl-C. The message says what was kept."""
+
+    exit_code = 130
+
+
 def suggest(word: str, choices: list[str]) -> str:
     """The end of a message about an unknown name."""
     from difflib import get_close_matches

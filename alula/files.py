@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -84,7 +85,17 @@ def write_json(path: Path, values: object) -> None:
     write(path, json.dumps(values, indent=2, allow_nan=False) + "\n")
 
 
+def timestamped(parent: Path) -> Path:
+    """A new name that sorts by time."""
+    return parent / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+
+
 def require_unused(directory: Path) -> None:
-    """Refuse an output directory that holds anything."""
+    """Refuse, before any work is done, an output directory that holds anything or cannot be made."""
     if directory.exists() and not (directory.is_dir() and not any(directory.iterdir())):
         raise AlulaError(f"{directory} already exists, and Alula never overwrites. Choose another --out, or remove it.")
+    if directory.resolve() == Path.cwd():
+        raise AlulaError("--out cannot be the current directory. Name a new one.")
+    ancestor = next(parent for parent in directory.resolve().parents if parent.exists())
+    if not ancestor.is_dir() or not os.access(ancestor, os.W_OK):
+        raise AlulaError(f"Cannot create {directory}: {ancestor} is not a writable directory. Choose another --out.")

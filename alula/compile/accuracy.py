@@ -46,7 +46,12 @@ def load_calibration(path: Path, inputs: int) -> Floats:
         samples = np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError) as error:
         raise AlulaError(f"Cannot read {path} as a .npy file of numbers: {error}. Write it with numpy.save.") from None
-    if samples.ndim != 2 or samples.shape[1] != inputs or len(samples) < MIN_CALIBRATION_ROWS or samples.dtype.kind not in "fiu":
+    if (
+        samples.ndim != 2
+        or samples.shape[1] != inputs
+        or len(samples) < MIN_CALIBRATION_ROWS
+        or samples.dtype.kind not in "fiu"
+    ):
         raise AlulaError(
             f"{path} holds {samples.dtype} of shape {list(samples.shape)}. "
             f"It must be float32 of shape [N, {inputs}], with N at least {MIN_CALIBRATION_ROWS}."

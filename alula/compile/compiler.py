@@ -48,11 +48,19 @@ def compile_policy(source: Path, out: Path, *, target: str = "cortex-m4", calibr
         from alula.compile.emit import emit  # TVM loads only once the input is known to be good
 
         draft.mkdir()
-        emit(draft, as_float32(network) if samples is None else quantise(network, samples.astype(float)), inputs, outputs, task)
+        emit(
+            draft,
+            as_float32(network) if samples is None else quantise(network, samples.astype(float)),
+            inputs,
+            outputs,
+            task,
+        )
         host, rng = HostBuild(draft), np.random.default_rng(0)
         trials = rng.normal(size=(_COMPARED_ROWS, inputs)) if samples is None else rng.permutation(samples)
         trials = trials[:_COMPARED_ROWS].astype(np.float32)
-        accuracy = action_error(reference, host.policy, trials) | (closed_loop.compare(host.policy) if closed_loop else {})
+        accuracy = action_error(reference, host.policy, trials) | (
+            closed_loop.compare(host.policy) if closed_loop else {}
+        )
         files = file_hashes(draft, [path.name for path in draft.iterdir()])
         manifest = Manifest(
             hash=module_hash(files),
@@ -79,10 +87,15 @@ def _load(source: Path) -> onnx.ModelProto:
 
 
 def _require_fit(network: list[Dense], bytes_per_weight: int) -> None:
-    needed, room = sum(d.weight.size * bytes_per_weight + 16 * len(d.bias) for d in network), FLASH_BYTES - _BENCH_FLASH_BYTES
+    needed, room = (
+        sum(d.weight.size * bytes_per_weight + 16 * len(d.bias) for d in network),
+        FLASH_BYTES - _BENCH_FLASH_BYTES,
+    )
     if needed > room:
         advice = " With --calibration its weights take a quarter of that." * (bytes_per_weight == 4)
-        raise AlulaError(f"The network needs about {needed:,} bytes of flash, and an STM32F405 has {room:,} for it.{advice}")
+        raise AlulaError(
+            f"The network needs about {needed:,} bytes of flash, and an STM32F405 has {room:,} for it.{advice}"
+        )
 
 
 def _flight(task: TaskGraphs) -> Flight:

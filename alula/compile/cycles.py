@@ -40,7 +40,9 @@ class _Instruction:
         found = next(disassembler.disasm(code, at, 1))
         name, operands = found.mnemonic.split(".")[0], found.operands
         memory = next((operand.mem for operand in operands if operand.type == arm.ARM_OP_MEM), None)
-        words = [2 if re.fullmatch(r"d\d+", found.reg_name(op.reg)) else 1 for op in operands if op.type == arm.ARM_OP_REG]
+        words = [
+            2 if re.fullmatch(r"d\d+", found.reg_name(op.reg)) else 1 for op in operands if op.type == arm.ARM_OP_REG
+        ]
         reads, writes = map(frozenset, found.regs_access())
         if "push" in name:
             writes |= {arm.ARM_REG_SP}  # Capstone leaves it out for vpush
@@ -64,7 +66,9 @@ class _Instruction:
         overlaps_load = before.loaded is not None and (
             before.loaded not in self.address if self.loaded is not None else self.cycles == 2 and "str" in self.name
         )
-        awaits_fpu = self.name[0] == "v" and before.writes & self.reads and re.match(r"v(add|sub|n?mul|cvt)", before.name)
+        awaits_fpu = (
+            self.name[0] == "v" and before.writes & self.reads and re.match(r"v(add|sub|n?mul|cvt)", before.name)
+        )
         return self.cycles - overlaps_load + bool(awaits_fpu)
 
 

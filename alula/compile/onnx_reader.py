@@ -81,7 +81,9 @@ def _extend(chain: _Chain, op: str, operands: list[Any], flows_at: int, attribut
         chain.affine(*forms[op])
     elif op == "Clip":
         defaults = attributes.get("min", -np.inf), attributes.get("max", np.inf)
-        limits = [default if given is None else given.item() for given, default in zip(operands[1:], defaults, strict=True)]
+        limits = [
+            default if given is None else given.item() for given, default in zip(operands[1:], defaults, strict=True)
+        ]
         chain.activate(Step(op, tuple(np.clip(limits, -_FLOAT32_MAX, _FLOAT32_MAX))))
     elif op in ("Elu", "LeakyRelu"):
         chain.activate(Step(op, (attributes.get("alpha", 1.0 if op == "Elu" else 0.01),)))
@@ -93,11 +95,15 @@ def read_network(model: onnx.ModelProto) -> list[Dense]:
     graph = model.graph
     unsupported = sorted({node.op_type for node in graph.node} - set(_SUPPORTED))
     if unsupported:
-        raise AlulaError(f"Cannot compile the ONNX operator {', '.join(unsupported)}. Supported: {', '.join(_SUPPORTED)}.")
+        raise AlulaError(
+            f"Cannot compile the ONNX operator {', '.join(unsupported)}. Supported: {', '.join(_SUPPORTED)}."
+        )
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor).astype(np.float64) for tensor in graph.initializer}
     inputs = [value for value in graph.input if value.name not in constants]
     if len(inputs) != 1 or len(graph.output) != 1:
-        raise AlulaError(f"The network has {len(inputs)} inputs and {len(graph.output)} outputs; it must have one of each.")
+        raise AlulaError(
+            f"The network has {len(inputs)} inputs and {len(graph.output)} outputs; it must have one of each."
+        )
     shape = [dim.dim_value for dim in inputs[0].type.tensor_type.shape.dim]
     if not shape or any(size > 1 for size in shape[1:-1]):
         raise AlulaError(f"The network's input has shape {shape}; it must be [inputs] or [batch, inputs].")

@@ -35,7 +35,9 @@ def quantise(network: list[Dense], samples: Array) -> list[IntegerLayer]:
             unit = _input_unit(values - centre, dense.weight)
             encode = Encode(centre.astype(np.float32), (1 / unit).astype(np.float32))
 
-        weight, bias, step = _round_layer(dense.weight * unit, dense.bias + dense.weight @ centre, (values - centre) / unit)
+        weight, bias, step = _round_layer(
+            dense.weight * unit, dense.bias + dense.weight @ centre, (values - centre) / unit
+        )
         if dense.steps == (Step("Relu"),) and dense is not network[-1]:
             # The range of both signs: a neuron that calibration rarely woke may wake in flight.
             unit = np.maximum(HEADROOM * np.abs(sums).max(axis=0) / ACTIVATION_MAX, 2.001 * step)

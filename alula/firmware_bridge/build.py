@@ -48,5 +48,7 @@ def _mavlink_headers() -> Path:
         definitions = files("pymavlink") / "dialects" / "v20" / "common.xml"
         # If another process gets there first, the rename fails and its headers serve.
         with contextlib.suppress(OSError), atomic(headers) as draft, contextlib.redirect_stdout(io.StringIO()):
-            mavgen.mavgen(mavgen.Opts(str(draft), wire_protocol="2.0", language="C", validate=False), [str(definitions)])
+            mavgen.mavgen(
+                mavgen.Opts(str(draft), wire_protocol="2.0", language="C", validate=False), [str(definitions)]
+            )
     return headers

@@ -12,7 +12,13 @@ from alula.schema import Schema
 from alula.vehicle import Vehicle
 
 MANIFEST = "manifest.json"
-HEADER, SOURCE, OBJECT, FIRMWARE, TASK = "alula_module.h", "alula_module.c", "alula_module.o", "firmware.elf", "task.json"
+HEADER, SOURCE, OBJECT, FIRMWARE, TASK = (
+    "alula_module.h",
+    "alula_module.c",
+    "alula_module.o",
+    "firmware.elf",
+    "task.json",
+)
 _MAX_FILE_BYTES = 64 * 1024 * 1024
 
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.]*$")]
@@ -68,10 +74,14 @@ def is_module(path: Path) -> bool:
 def read_manifest(directory: Path) -> Manifest:
     """Also checks that the files are the ones that were compiled."""
     if not is_module(directory):
-        raise AlulaError(f"{directory} is not a module: it has no {MANIFEST}. Make one with: alula compile RUN --out MODULE")
+        raise AlulaError(
+            f"{directory} is not a module: it has no {MANIFEST}. Make one with: alula compile RUN --out MODULE"
+        )
     manifest = Manifest.parse(read_json(directory / MANIFEST), directory / MANIFEST)
     found = file_hashes(directory, [HEADER, SOURCE, OBJECT, FIRMWARE, *([TASK] if manifest.flight else [])])
     changed = [name for name, digest in found.items() if manifest.files.get(name) != digest]
     if changed or manifest.hash != module_hash(found):
-        raise AlulaError(f"{directory / (changed or [MANIFEST])[0]} has changed since it was compiled. Compile it again.")
+        raise AlulaError(
+            f"{directory / (changed or [MANIFEST])[0]} has changed since it was compiled. Compile it again."
+        )
     return manifest

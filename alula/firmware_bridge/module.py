@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from alula.control.task_graphs import TaskGraphs
 from alula.errors import AlulaError
-from alula.firmware_bridge.manifest import HEADER, SOURCE, read_manifest
+from alula.files import read_json
+from alula.firmware_bridge.manifest import HEADER, SOURCE, TASK, Flight, read_manifest
 from alula.toolchain import FLIGHT_C_FLAGS, host_library
 from alula.vehicle import Vehicle
 
@@ -20,7 +22,9 @@ class HostBuild:
     """Built from the C in `directory`; a binary that came with a module is never loaded."""
 
     def __init__(self, directory: Path) -> None:
-        sources = {path.name: path.read_bytes() for path in (directory / HEADER, directory / SOURCE, C_DIRECTORY / "host.c")}
+        sources = {
+            path.name: path.read_bytes() for path in (directory / HEADER, directory / SOURCE, C_DIRECTORY / "host.c")
+        }
 
         def write_sources(scratch: Path) -> list[str | Path]:
             for name, content in sources.items():
@@ -56,10 +60,18 @@ class Module(HostBuild):
             self._motors = (ctypes.c_float * self.constant("rotors"))()
 
     @property
-    def vehicle(self) -> Vehicle:
+    def flight(self) -> Flight:
         if not self.manifest.flight:
             raise AlulaError(f"{self.directory} is a bare network: it has no vehicle and cannot fly. Compile a run.")
-        return self.manifest.flight.vehicle
+        return self.manifest.flight
+
+    @property
+    def vehicle(self) -> Vehicle:
+        return self.flight.vehicle
+
+    def task(self) -> TaskGraphs:
+        _ = self.flight
+        return TaskGraphs.parse(read_json(self.directory / TASK), self.directory / TASK)
 
     @property
     def mode(self) -> str:

@@ -82,7 +82,9 @@ class Batch:
         views |= {name: tensor.T for name, tensor in self.ports.items()}
 
         def inputs() -> dict[str, Tensor]:
-            return {name: views[name].to(TORCH_DTYPES[graph.nodes[port[0]].dtype]) for name, port in graph.inputs.items()}
+            return {
+                name: views[name].to(TORCH_DTYPES[graph.nodes[port[0]].dtype]) for name, port in graph.inputs.items()
+            }
 
         function: Callable[[dict[str, Tensor]], dict[str, Tensor]] = partial(evaluate, graph)
         if compiled:

@@ -20,7 +20,13 @@ from alula.kernels.graph import Graph, Node, bits_float
 Expr = Any  # TVM's expression and buffer classes carry no usable types
 
 C_SOURCE = {"kind": "c"}
-CORTEX_M4 = {"kind": "llvm", "mtriple": "thumbv7em-none-eabihf", "mcpu": "cortex-m4", "mfloat-abi": "hard", "vector-width": 128,}
+CORTEX_M4 = {
+    "kind": "llvm",
+    "mtriple": "thumbv7em-none-eabihf",
+    "mcpu": "cortex-m4",
+    "mfloat-abi": "hard",
+    "vector-width": 128,
+}
 
 _DIRECT = {
     "add": tirx.Add,

@@ -72,7 +72,9 @@ class Env:
         """Apply [num_envs, actions] in -1..1. A finished row already shows its next episode's first observation."""
         actions = torch.as_tensor(actions).detach()
         if actions.shape != (self.num_envs, self.action_size):
-            raise AlulaError(f"actions must have shape {(self.num_envs, self.action_size)}, not {tuple(actions.shape)}.")
+            raise AlulaError(
+                f"actions must have shape {(self.num_envs, self.action_size)}, not {tuple(actions.shape)}."
+            )
         self.advance(actions)
         info = {name: values.clone() for name, values in self._flags.items()}
         info["privileged"] = self.ports["privileged"].clone()

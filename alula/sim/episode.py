@@ -88,19 +88,26 @@ class Episodes:
             "done": failed | time_out,
             "time_outs": time_out,
             "success": success,
-            "episode": concat(where(success, 1.0, 0.0), where(failed, 1.0, 0.0), final_error_m, step, totals["returns"]),
+            "episode": concat(
+                where(success, 1.0, 0.0), where(failed, 1.0, 0.0), final_error_m, step, totals["returns"]
+            ),
         }
 
     def observe(self, state: State) -> dict[str, object]:
         plant, task = state["plant"], self.task
         seen = apply(
-            task.observe, memory=state["memory"], estimate=plant.sensors.estimate, goal=state["goal"], dt_s=task.control_dt
+            task.observe,
+            memory=state["memory"],
+            estimate=plant.sensors.estimate,
+            goal=state["goal"],
+            dt_s=task.control_dt,
         )
         world_to_body, airframe = rotation_matrix(plant.body.quat_wxyz).T, plant.airframe
         privileged = concat(
             world_to_body @ magnified(state["goal"]["pos_w"] - plant.body.pos_w),
             world_to_body @ plant.body.vel_w,
-            airframe.full_thrust_n.sum() / (airframe.mass_kg * task.vehicle.propulsion.full_thrust_n / task.vehicle.mass_kg),
+            airframe.full_thrust_n.sum()
+            / (airframe.mass_kg * task.vehicle.propulsion.full_thrust_n / task.vehicle.mass_kg),
             airframe.gain_up / task.sim_dt,
             airframe.delay_s / task.control_dt,
             where(plant.body.pos_w[2] < task.vehicle.rest_height_m + 0.02, 1.0, 0.0),

@@ -46,7 +46,9 @@ def _start_genesis(device: str) -> Any:
     if not gs._initialized:
         gs.init(backend=getattr(gs, device), logging_level="error")
     if gs.device.type != device:
-        raise AlulaError(f"Genesis already runs on {gs.device.type} in this process; use a new one for device={device}.")
+        raise AlulaError(
+            f"Genesis already runs on {gs.device.type} in this process; use a new one for device={device}."
+        )
     return gs
 
 

@@ -37,7 +37,9 @@ class GoTo:
         offset_w = random.in_ball(REACH_M)
 
         high_goal_w = Vec([0.0, 0.0, _GOAL_HEIGHT_M])
-        in_air = Motion(high_goal_w + offset_w, random.in_ball(_START_SPEED_M_S), quat_multiply(tilt, yaw), Vec.zeros(3))
+        in_air = Motion(
+            high_goal_w + offset_w, random.in_ball(_START_SPEED_M_S), quat_multiply(tilt, yaw), Vec.zeros(3)
+        )
         rest_m = self.vehicle.rest_height_m
         low_goal_w = Vec([0.0, 0.0, rest_m + maximum(abs(offset_w[2]), 0.3)])
         on_ground = Motion(concat(offset_w[:2], rest_m), Vec.zeros(3), yaw, Vec.zeros(3))

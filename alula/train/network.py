@@ -14,7 +14,10 @@ _aten = torch.ops.aten
 # Each activation, and the step that carries a gradient back through it given its output. Both work in place.
 _ACTIVATIONS: dict[Activation, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Tensor]]] = {
     "relu": (torch.relu_, lambda grad, y: _aten.threshold_backward.grad_input(grad, y, 0, grad_input=grad)),
-    "elu": (torch.nn.functional.elu_, lambda grad, y: _aten.elu_backward.grad_input(grad, 1, 1, 1, True, y, grad_input=grad)),
+    "elu": (
+        torch.nn.functional.elu_,
+        lambda grad, y: _aten.elu_backward.grad_input(grad, 1, 1, 1, True, y, grad_input=grad),
+    ),
     "tanh": (torch.tanh_, lambda grad, y: _aten.tanh_backward.grad_input(grad, y, grad_input=grad)),
 }
 _MIN_INPUT_STD = 0.05
@@ -62,7 +65,9 @@ class ActorCritic:
     The critic sees the observation and then the privileged values. A second instance holds gradients.
     """
 
-    def __init__(self, observations: int, privileged: int, actions: int, settings: NetworkSettings, device: str) -> None:
+    def __init__(
+        self, observations: int, privileged: int, actions: int, settings: NetworkSettings, device: str
+    ) -> None:
         actor_shapes = list(pairwise([observations, *settings.actor, actions]))
         shapes = [*actor_shapes, *pairwise([observations + privileged, *settings.critic, 1])]
         sizes = [(inputs + 1) * outputs for inputs, outputs in shapes]

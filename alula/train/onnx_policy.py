@@ -14,7 +14,9 @@ from alula.errors import AlulaError
 _OPSET, _IR_VERSION = 17, 8  # old enough for any runtime in use
 
 
-def to_onnx(tensors: Mapping[str, NDArray[np.float32]], activation: str, task: TaskGraphs, checkpoint: str) -> onnx.ModelProto:
+def to_onnx(
+    tensors: Mapping[str, NDArray[np.float32]], activation: str, task: TaskGraphs, checkpoint: str
+) -> onnx.ModelProto:
     """`tensors` are a checkpoint's: `mean`, `std`, and each layer's `weight` and `bias`, numbered from 0."""
     nodes = [make_node("Sub", ["observation", "mean"], ["centred"]), make_node("Div", ["centred", "std"], ["input0"])]
     last = sum(name.startswith("weight") for name in tensors) - 1

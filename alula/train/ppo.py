@@ -64,6 +64,12 @@ class Ppo:
     def policy(self) -> Policy:
         return Policy.of(self.model.actor, self.normaliser)
 
+    def tensors(self) -> dict[str, Tensor]:
+        """What a checkpoint holds."""
+        critic = Policy.of(self.model.critic, self.normaliser)
+        parts = self.policy().state_dict(prefix="policy.") | critic.state_dict(prefix="critic.")
+        return parts | {"log_std": self.model.log_std.clone()}
+
     @torch.inference_mode()
     def iterate(self, env: Env, progress: float) -> dict[str, float]:
         """One rollout and its updates. `progress` runs from 0 to 1 over the whole training."""
@@ -113,7 +119,9 @@ class Ppo:
         settings = self.settings
         inputs = (rollout.inputs - self.normaliser.mean).div_(self.normaliser.std)
         values = self.model.critic(inputs.flatten(0, 1)).view(inputs.shape[:2])
-        gains = advantages(rollout.rewards, values, rollout.dones, rollout.time_outs, settings.gamma, settings.gae_lambda)
+        gains = advantages(
+            rollout.rewards, values, rollout.dones, rollout.time_outs, settings.gamma, settings.gae_lambda
+        )
         returns = gains + values[:-1]
         gains = (gains - gains.mean()) / (gains.std() + 1e-8)
         return Samples(*(x.flatten(0, 1) for x in (inputs[:-1], rollout.actions, rollout.log_probs, gains, returns)))

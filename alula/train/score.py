@@ -1,6 +1,7 @@
 """Score a policy: one whole episode in each environment, judged by the true state."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -19,6 +20,17 @@ class Score(Schema):
     failure: float  # crashed, lost or diverged; the rest ran out of time away from the goal
     final_error_m: float  # mean over all episodes; a failed one counts with its distance at the failure
     episodes: int
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """A fixed count makes results the same whatever the number of cores, and small networks run best on one."""
+    previous = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(previous)
 
 
 def on_arrays(policy: Callable[[NDArray[np.float32]], NDArray[np.float32]]) -> Callable[[Tensor], Tensor]:

@@ -28,17 +28,17 @@ class NetworkSettings(Schema):
 class PpoSettings(Schema):
     num_envs: Envs = 512
     horizon: Count = 32
-    epochs: Count = 2
-    minibatches: Count = 8
-    gamma: Unit = 0.97
-    gae_lambda: Unit = 0.9
+    epochs: Count = 1
+    minibatches: Count = 16
+    gamma: Unit = 0.96
+    gae_lambda: Unit = 0.95
     clip: Positive = 0.2
     entropy_bonus: Annotated[float, Field(ge=0)] = 0.001
-    learning_rate: Positive = 2e-3
-    muon_rate: Annotated[float, Field(ge=0)] = 0.01  # for the hidden layers' weights; 0 leaves them to Adam
+    learning_rate: Positive = 1e-3
+    muon_rate: Annotated[float, Field(ge=0)] = 0.015  # for the hidden layers' weights; 0 leaves them to Adam
     schedule: Literal["anneal", "adaptive"] = "anneal"
     target_kl: Positive = 0.02  # of the adaptive schedule
-    initial_std: Positive = 0.4
+    initial_std: Positive = 0.5
     final_std: Positive = 0.05  # the learned noise stays under a ceiling that falls to this
 
     @property
@@ -57,7 +57,8 @@ class TrainSettings(EnvSettings):
     warm_start: bool = True
     genesis_share: Annotated[float, Field(gt=0, le=1)] = 0.04  # of the steps, after a warm start
     widen: Annotated[float, Field(ge=0, le=1.6)] = 1.5  # training's ranges, relative to the world's
-    stress_share: Annotated[float, Field(ge=0, le=0.6)] = 0.2  # training's; it is what gives a policy its margins
+    stress_share: Annotated[float, Field(ge=0, le=0.6)] = 0.3  # training's; it is what gives a policy its margins
+    threads: Annotated[int, Field(ge=1, le=1024)] = 1  # for torch; more pays only for networks wider than about 128
     checkpoints: Annotated[int, Field(ge=1, le=1000)] = 10
     episodes: Envs = 2048  # for the final score
     network: NetworkSettings = NetworkSettings()
@@ -71,10 +72,19 @@ class TrainSettings(EnvSettings):
 # Each task's departures from the default recipe.
 RECIPES: dict[str, dict[str, Any]] = {
     "goto_plain": {
-        "steps": 400_000,
+        "steps": 500_000,
         "widen": 1.0,
         "stress_share": 0.0,
-        "ppo": {"num_envs": 256, "horizon": 16, "epochs": 1, "minibatches": 4, "muon_rate": 0.02, "final_std": 0.2},
+        "ppo": {
+            "num_envs": 256,
+            "horizon": 16,
+            "minibatches": 4,
+            "gamma": 0.93,
+            "learning_rate": 0.003,
+            "muon_rate": 0.05,
+            "initial_std": 0.6,
+            "final_std": 0.1,
+        },
     },
 }
 

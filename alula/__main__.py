@@ -1,0 +1,3 @@
+from alula.cli import app
+
+app(prog_name="alula")

@@ -1,0 +1,29 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from alula.cli import compile, hil, train
+from alula.cli.common import Json, Result, Settings, parse_settings, reporting
+
+
+def command(
+    settings: Settings = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A new directory for run/, module/ and hil/. Default: under runs/.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Train, compile and fly in HIL, in one go. Takes the settings of `train`."""
+    with reporting(as_json) as results:
+        choices, out = train.checked(parse_settings(settings), out)
+        from alula.pipeline import run_pipeline
+
+        outcome = run_pipeline(choices, out)
+        stages = {
+            "train": train.describe(outcome.train, out / "run"),
+            "compile": compile.describe(outcome.compile, out / "module"),
+            "hil": hil.describe(outcome.hil, out / "hil"),
+        }
+        text = "\n".join(stage.text for stage in stages.values())
+        results.append(Result(text, {name: stage.values for name, stage in stages.items()}, outcome.hil.passed))

@@ -1,0 +1,44 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from alula.cli.common import Json, Result, Settings, parse_settings, reporting
+
+if TYPE_CHECKING:
+    from alula.train.trainer import Summary
+
+
+def describe(summary: "Summary", run: Path) -> Result:
+    steps = " and ".join(f"{count:,} {engine}" for engine, count in summary.steps.items() if count)
+    text = (
+        f"Trained for {steps} steps in {summary.learn_s:.1f} s.\n"
+        f"  The best checkpoint (step {summary.checkpoint_step:,}) has success {summary.success:.4f} and final error "
+        f"{1e3 * summary.final_error_m:.1f} mm over {summary.episodes:,} {summary.scored_in} episodes.\n"
+        f"  Run: {run}"
+    )
+    return Result(text, summary.model_dump() | {"run": str(run)})
+
+
+def checked(choices: dict[str, Any], out: Path | None) -> tuple[dict[str, Any], Path]:
+    """Report a mistake now, before torch takes seconds to load."""
+    from alula.files import require_unused, timestamped
+    from alula.train.settings import resolve_training
+
+    resolve_training(choices)
+    out = out or timestamped(Path("runs"))
+    require_unused(out)
+    return choices, out
+
+
+def command(
+    settings: Settings = None,
+    out: Annotated[Path | None, typer.Option(help="A new directory for the run. Default: under runs/.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Train a policy. Main settings: task=goto vehicle=crazyflie engine=genesis device=cpu seed=0 steps=N."""
+    with reporting(as_json) as results:
+        choices, out = checked(parse_settings(settings), out)
+        from alula.train.trainer import train
+
+        results.append(describe(train(choices, out), out))

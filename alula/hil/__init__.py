@@ -1,0 +1,1 @@
+"""Hardware in the loop: the firmware flies a simulated vehicle over MAVLink."""

@@ -1,0 +1,31 @@
+"""Train, compile and prove in HIL, in one call."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from alula.compile.compiler import compile_policy
+from alula.files import require_unused
+from alula.firmware_bridge.manifest import Manifest
+from alula.hil.bench import run_bench
+from alula.hil.verdict import HilResult
+from alula.sim.genesis_scene import require_system_libraries
+from alula.train.trainer import Summary, train
+
+
+@dataclass(frozen=True)
+class Outcome:
+    train: Summary
+    compile: Manifest
+    hil: HilResult
+
+
+def run_pipeline(choices: Mapping[str, Any], out: Path) -> Outcome:
+    """Writes `out/run`, `out/module` and `out/hil`."""
+    require_unused(out)
+    require_system_libraries()  # the bench needs Genesis even if training does not
+    summary = train(choices, out / "run")
+    manifest = compile_policy(out / "run", out / "module")
+    result, _ = run_bench(out / "module", out=out / "hil")
+    return Outcome(summary, manifest, result)

@@ -1,0 +1,61 @@
+"""A run directory. Its files are JSON, YAML, safetensors and ONNX, so reading one executes nothing from it."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import onnx
+import safetensors.numpy
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from alula.control.task_graphs import TaskGraphs
+from alula.errors import AlulaError, suggest
+from alula.files import read_json, write
+from alula.schema import Schema
+from alula.train.onnx_policy import to_onnx
+
+RECORD, CONFIG, TASK, SUMMARY, METRICS = "run.json", "config.yaml", "task.json", "summary.json", "metrics.jsonl"
+
+
+class Record(Schema):
+    """Written first. It marks a directory as a run, and says how the run is scored."""
+
+    format_version: Literal[1] = 1
+    alula_version: str
+    engine: str
+    seed: int
+    episodes: int
+    activation: Literal["relu", "elu", "tanh"]
+
+
+class Run:
+    def __init__(self, directory: Path) -> None:
+        if not (directory / RECORD).is_file():
+            hint = f" Did you mean {directory / 'run'}?" if (directory / "run" / RECORD).is_file() else ""
+            raise AlulaError(f"{directory} is not a run: it has no {RECORD}.{hint}")
+        self.directory = directory
+        self.record = Record.parse(read_json(directory / RECORD), directory / RECORD)
+        self.task = TaskGraphs.parse(read_json(directory / TASK), directory / TASK)
+
+    def _path(self, checkpoint: str) -> Path:
+        return self.directory / "checkpoints" / f"{checkpoint}.safetensors"
+
+    def save(self, checkpoint: str, tensors: dict[str, NDArray[np.float32]]) -> None:
+        write(self._path(checkpoint), safetensors.numpy.save(tensors))
+
+    def load(self, checkpoint: str) -> dict[str, NDArray[np.float32]]:
+        """The policy's tensors. The critic's and the exploration noise stay in the file."""
+        names = sorted(path.stem for path in self._path(checkpoint).parent.glob("[!.]*.safetensors"))
+        if checkpoint not in names:
+            advice = suggest(checkpoint, names) if names else "Its training stopped before the first; train again."
+            raise AlulaError(f"{self.directory} has no checkpoint '{checkpoint}'. {advice}")
+        try:
+            with safe_open(self._path(checkpoint), "numpy") as file:
+                keys = [key for key in file.keys() if key.startswith("policy.")]  # noqa: SIM118  # not a dict
+                return {key.removeprefix("policy."): file.get_tensor(key) for key in keys}
+        except SafetensorError as error:
+            raise AlulaError(f"{self._path(checkpoint)} is damaged: {error}") from None
+
+    def onnx_model(self, checkpoint: str = "best") -> onnx.ModelProto:
+        return to_onnx(self.load(checkpoint), self.record.activation, self.task, checkpoint)

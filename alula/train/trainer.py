@@ -1,0 +1,178 @@
+"""Train a policy into a run directory: warm up on the fused engine, go on in Genesis, and score there."""
+
+import math
+import shlex
+import signal
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from alula.control.task_graphs import TaskGraphs
+from alula.errors import CheckFailedError, StoppedError
+from alula.files import atomic, require_unused, write, write_json
+from alula.sim.env import Env, require_machine
+from alula.sim.tasks import trace_task
+from alula.terminal import progress_bar, waiting
+from alula.train.metrics import MetricsLog
+from alula.train.network import Policy
+from alula.train.ppo import Ppo
+from alula.train.run import CONFIG, RECORD, SUMMARY, TASK, Record, Run
+from alula.train.score import SCORING, TRAINING, VALIDATION, Score, score, torch_threads
+from alula.train.settings import TrainSettings, resolve_training
+
+_VALIDATION_EPISODES = 1024
+
+
+class Summary(Score):
+    scored_in: str
+    checkpoint: str = "best"
+    checkpoint_step: int
+    learn_s: float  # without imports, builds and the final score
+    learn_s_by_engine: dict[str, float]
+    steps: dict[str, int]
+
+
+def plan_iterations(settings: TrainSettings) -> dict[str, int]:
+    total = math.ceil(settings.steps / settings.ppo.batch_size)
+    if settings.engine == "fused" or not settings.warm_start:
+        return {settings.engine: total}
+    in_genesis = math.ceil(total * settings.genesis_share)
+    return {engine: count for engine, count in (("fused", total - in_genesis), ("genesis", in_genesis)) if count}
+
+
+def train(choices: Mapping[str, Any], out: Path) -> Summary:
+    settings, vehicle = resolve_training(choices)
+    require_unused(out)
+    require_machine(settings)
+    with torch_threads(settings.threads):
+        trainer = _Trainer(settings, trace_task(settings, vehicle), out)
+        with _deferred_interrupt() as interrupted:
+            trainer.learn(interrupted)
+            policy = trainer.export()
+        if interrupted.is_set():
+            raise StoppedError(
+                f"Stopped after {sum(trainer.steps.values()):,} steps. The run is saved, and can be evaluated and "
+                f"compiled: alula eval {shlex.quote(str(out))}"
+            )
+        with waiting(f"Scoring the best checkpoint on {settings.episodes:,} new episodes"):
+            result = score(policy, Env(trainer.run.task, settings.episodes, settings), (settings.seed, SCORING))
+    summary = Summary(
+        **dict(result),
+        scored_in=settings.engine,
+        checkpoint_step=trainer.best_step,
+        learn_s=sum(trainer.seconds.values()),
+        learn_s_by_engine=trainer.seconds,
+        steps=trainer.steps,
+    )
+    write_json(out / SUMMARY, summary.model_dump())
+    return summary
+
+
+class _Trainer:
+    def __init__(self, settings: TrainSettings, task: TaskGraphs, out: Path) -> None:
+        self.settings, self.plan = settings, plan_iterations(settings)
+        # Everything that can fail to build does so before a directory exists.
+        with waiting("Building the simulator"):
+            self.validation = Env(task, _VALIDATION_EPISODES, settings.model_copy(update={"engine": "fused"}))
+            changes = ({"engine": engine, "world": settings.training_world} for engine in self.plan)
+            envs = [Env(task, settings.ppo.num_envs, settings.model_copy(update=change)) for change in changes]
+        self.envs = dict(zip(self.plan, envs, strict=True))
+        self.learner = Ppo(envs[0], settings.ppo, settings.network, settings.seed)
+        self.run = _create_run(out, settings, task)
+        self.log = MetricsLog(out)
+        self.steps = {"fused": 0, "genesis": 0}
+        self.seconds = {"fused": 0.0, "genesis": 0.0}
+        self.best = Score(success=0, failure=1, final_error_m=1e9, episodes=0)
+        self.best_step = 0
+
+    def learn(self, interrupted: threading.Event) -> None:
+        engines = [engine for engine, count in self.plan.items() for _ in range(count)]
+        for stage, env in enumerate(self.envs.values()):
+            env.reset((self.settings.seed, TRAINING, stage))
+            env.stagger()
+        period, note = math.ceil(len(engines) / self.settings.checkpoints), ""
+        with closing(self.log), progress_bar("Training", len(engines)) as show:
+            for done, engine in enumerate(engines, start=1):
+                started = time.perf_counter()
+                metrics = self.learner.iterate(self.envs[engine], (done - 1) / len(engines))
+                if not all(map(math.isfinite, metrics.values())):
+                    raise CheckFailedError(
+                        "Training diverged. Lower ppo.learning_rate and ppo.muon_rate; earlier checkpoints are kept."
+                    )
+                self.steps[engine] += self.settings.ppo.batch_size
+                last = done == len(engines) or interrupted.is_set()
+                if last or done % period == 0:
+                    metrics |= self._checkpoint(last)
+                    note = f"best: success {self.best.success:.3f}, error {1e3 * self.best.final_error_m:.1f} mm"
+                self.log.add(sum(self.steps.values()), engine, metrics)
+                self.seconds[engine] += time.perf_counter() - started
+                show(done, f"{engine}  {note}")
+                if last:
+                    break
+
+    def _checkpoint(self, final: bool) -> dict[str, float]:
+        step, policy = sum(self.steps.values()), self.learner.policy()
+        result = score(policy, self.validation, (self.settings.seed, VALIDATION))
+        tensors = {name: tensor.cpu().numpy() for name, tensor in self.learner.tensors().items()}
+        self.run.save("final" if final else f"step_{step:010d}", tensors)
+        if _shortfall(result) <= _shortfall(self.best):
+            self.best, self.best_step = result, step
+            self.run.save("best", tensors)
+        return {"validation/success": result.success, "validation/final_error_m": result.final_error_m}
+
+    def export(self) -> Policy:
+        run = self.run
+        write(run.directory / "policy.onnx", run.onnx_model().SerializeToString())
+        policy = Policy({name: torch.tensor(array) for name, array in run.load("best").items()}, run.record.activation)
+        example, any_batch = torch.zeros(2, run.task.observation_size, device="cpu"), {0: torch.export.Dim.DYNAMIC}
+        with atomic(run.directory / "policy.pt2") as draft:
+            torch.export.save(torch.export.export(policy.cpu(), (example,), dynamic_shapes=(any_batch,)), draft)
+        self.log.draw(genesis_from=self.steps["fused"] if self.steps["genesis"] else None)
+        return policy.to(self.settings.device)
+
+
+def _shortfall(result: Score) -> float:
+    """Each point of success lost counts as much as 5 mm of error."""
+    return result.final_error_m + 0.5 * (1 - result.success)
+
+
+def _create_run(out: Path, settings: TrainSettings, task: TaskGraphs) -> Run:
+    record = Record(
+        alula_version=version("alula"),
+        engine=settings.engine,
+        seed=settings.seed,
+        episodes=settings.episodes,
+        activation=settings.network.activation,
+    )
+    require_unused(out)
+    with atomic(out) as draft:  # the rename fails if another process has taken the name since
+        write(draft / CONFIG, yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False))
+        write(draft / TASK, task.model_dump_json())
+        write_json(draft / RECORD, record.model_dump())
+    return Run(out)
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """The first Ctrl-C only sets the event, so that the run can be finished properly. A second stops at once."""
+    requested = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield requested
+        return
+
+    def request(*_: object) -> None:
+        requested.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    previous = signal.signal(signal.SIGINT, request)
+    try:
+        yield requested
+    finally:
+        signal.signal(signal.SIGINT, previous)
