@@ -40,8 +40,8 @@ def run_bench(
     flights, outcomes, wall_s = [], {}, 0.0
     for each in scenarios:
         plant = BenchPlant(task.vehicle, task.sim_dt, settings)
-        with waiting(f"Flying '{each.name}'"):
-            log, seconds = fly(each, BenchLink(EmulatedBoard(path / FIRMWARE).exchange), module, plant)
+        with waiting(f"Flying '{each.name}'"), EmulatedBoard(path / FIRMWARE) as board:
+            log, seconds = fly(each, BenchLink(board.exchange), module, plant)
         flights.append((each, log))
         outcomes[each.name] = judge(each, log, task.vehicle, settings.world)
         wall_s += seconds

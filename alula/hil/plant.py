@@ -56,15 +56,15 @@ class BenchPlant:
                 Stage(trace(report, state=example)),
             ],
         )
-        self._engine = make_engine(loop, 1, settings)
-        self._engine.reset(settings.seed)
-        views = {name: port.numpy()[0] for name, port in self._engine.batch.ports.items()}
+        self.engine = make_engine(loop, 1, settings)
+        self.engine.reset(settings.seed)
+        views = {name: port.numpy()[0] for name, port in self.engine.batch.ports.items()}
         self.truth: NDArray[np.float32] = views["truth"]
         self.estimate: NDArray[np.float32] = views["estimate"]
         self._motors, self._diverged = views["command"], views["diverged"]
 
     def step(self, motors: Sequence[float] | NDArray[np.float32]) -> None:
         self._motors[:] = motors
-        self._engine.step()
+        self.engine.step()
         if self._diverged[0]:
             raise CheckFailedError("The simulated vehicle diverged.")

@@ -17,6 +17,7 @@ from alula.toolchain import host_library
 
 Form = Literal["tvm", "torch", "torch_compiled"]
 _CPUS = {"AVX512": "x86-64-v4", "AVX2": "x86-64-v3"}
+_MIN_PARALLEL_BLOCKS = 16
 
 
 class Batch:
@@ -27,14 +28,25 @@ class Batch:
         self.layout = Layout.of(stage.graph for stages in programs.values() for stage in stages)
         blocks, lanes = (-(-num_envs // LANES), LANES) if form == "tvm" else (1, num_envs)
         self._state = torch.zeros(blocks, self.layout.channels, lanes, device=device)
-        self.ports = {
-            name: torch.zeros(blocks * lanes, port.size, dtype=TORCH_DTYPES[port.dtype], device=device)[:num_envs]
+        self._padded = {
+            name: torch.zeros(blocks * lanes, port.size, dtype=TORCH_DTYPES[port.dtype], device=device)
             for name, port in self.layout.ports.items()
         }
+        self.ports = {name: tensor[:num_envs] for name, tensor in self._padded.items()}
+        self._slots = {name: slot for slot, name in enumerate(self.ports, start=2)}
+        addresses = [tensor.data_ptr() for tensor in (self._state, *self.ports.values())]
+        self._arguments = (ctypes.c_int64 * (1 + len(addresses)))(blocks, *addresses)
         self.run = {
             name: self._tvm_program(stages) if form == "tvm" else self._torch_program(stages, form == "torch_compiled")
             for name, stages in programs.items()
         }
+
+    def renew(self, name: str) -> Tensor:
+        """Give an output port new memory. A caller can keep what the next program writes there, with no copy."""
+        tensor = torch.empty_like(self._padded[name])
+        self._arguments[self._slots[name]] = tensor.data_ptr()
+        self.ports[name] = tensor if tensor.shape[0] == self.num_envs else tensor[: self.num_envs]
+        return self.ports[name]
 
     def _channels(self, name: str) -> Tensor:
         field = self.layout.state[name]
@@ -63,9 +75,12 @@ class Batch:
 
         lowering = [Path(__file__).with_name(name).read_bytes() for name in ("simd.py", "tir.py", "layout.py")]
         graphs = [f"{stage.repeats} {stage.skip_unless} {stage.graph.model_dump_json()}" for stage in stages]
-        library = host_library([cpu, version("apache-tvm"), repr(self.layout), *graphs, *lowering], write_object)
-        pointers = [ctypes.c_void_p(tensor.data_ptr()) for tensor in (self._state, *self.ports.values())]
-        return partial(library.kernel, len(self._state), *pointers)
+        kernel = host_library([cpu, version("apache-tvm"), repr(self.layout), *graphs, *lowering], write_object).kernel
+        if len(self._state) < _MIN_PARALLEL_BLOCKS:
+            return partial(kernel, self._arguments)
+        # torch's own OpenMP threads: a second pool would fight them for the cores.
+        parallel, arguments = ctypes.CDLL(None).GOMP_parallel, self._arguments
+        return lambda: parallel(kernel, arguments, torch.get_num_threads(), 0)
 
     def _torch_program(self, stages: Sequence[Stage], compiled: bool) -> Callable[[], None]:
         steps = [step for stage in stages for step in [self._torch_stage(stage.graph, compiled)] * stage.repeats]
@@ -78,22 +93,24 @@ class Batch:
 
     def _torch_stage(self, graph: Graph, compiled: bool) -> Callable[[], None]:
         graph = graph.model_copy(update={"outputs": graph.changed_outputs})
-        views = {name: self._channels(name)[0] for name in self.layout.state}
-        views |= {name: tensor.T for name, tensor in self.ports.items()}
+        state = {name: self._channels(name)[0] for name in self.layout.state}
+        dtypes = {name: TORCH_DTYPES[graph.nodes[port[0]].dtype] for name, port in graph.inputs.items()}
+
+        def view(name: str) -> Tensor:
+            return state[name] if name in state else self.ports[name].T
 
         def inputs() -> dict[str, Tensor]:
-            return {
-                name: views[name].to(TORCH_DTYPES[graph.nodes[port[0]].dtype]) for name, port in graph.inputs.items()
-            }
+            return {name: view(name).to(dtype) for name, dtype in dtypes.items()}
 
         function: Callable[[dict[str, Tensor]], dict[str, Tensor]] = partial(evaluate, graph)
         if compiled:
             from torch.fx.experimental.proxy_tensor import make_fx
 
+            # One flat graph for each stage; torch.compile would otherwise recompile the interpreter's loop for each.
             function = torch.compile(make_fx(lambda values: evaluate(graph, values))(inputs()), dynamic=False)
 
         def step() -> None:
             for name, value in function(inputs()).items():
-                views[name].copy_(value)
+                view(name).copy_(value)
 
         return step

@@ -19,16 +19,22 @@ _PORT_DTYPES = {"float32": "float32", "uint32": "uint32", "bool": "uint8"}
 
 
 def write_kernel(path: Path, stages: Sequence[Stage], layout: Layout, cpu: str) -> None:
-    """An object file with `kernel(blocks, state, *ports)`, which runs all stages on one block after another."""
+    """An object file with `kernel(arguments)`: the block count, the state's address, and each port's address.
+
+    Every thread of an OpenMP team calls it, and runs all stages on one block after another of its own share.
+    """
     function = Function("kernel", {"kind": "llvm", "mcpu": cpu}, LANES)
-    blocks = function.integer_parameter("blocks")
-    state = function.array_parameter("state", "float32")
+    arguments = function.array_parameter("arguments", "int64")
+    state = function.array_at(arguments[1], "float32")
     ports = {
-        name: function.array_parameter(f"port{index}", _PORT_DTYPES[port.dtype])
-        for index, (name, port) in enumerate(layout.ports.items())
+        name: function.array_at(arguments[index], _PORT_DTYPES[port.dtype])
+        for index, (name, port) in enumerate(layout.ports.items(), start=2)
     }
-    with function.loop(blocks) as index:
-        block = _Block(function, layout, state, ports, tirx.Cast("int64", index))
+    thread, threads = (function.let(tirx.call_extern("int32", f"omp_get_{name}")) for name in ("thread_num", "num_threads"))
+    blocks = tirx.Cast("int32", arguments[0])
+    first, end = (function.let(tirx.Div(blocks * share, threads)) for share in (thread, thread + 1))
+    with function.loop(end - first) as index:
+        block = _Block(function, layout, state, ports, tirx.Cast("int64", first + index))
         for stage in stages:
             guard = function.only_if(block.any_lane(stage.skip_unless)) if stage.skip_unless else nullcontext()
             with guard, function.loop(stage.repeats):

@@ -41,7 +41,7 @@ _DIRECT = {
     "select": tirx.Select,
 }
 _LOGIC = {"and": (tirx.And, tirx.BitwiseAnd), "or": (tirx.Or, tirx.BitwiseOr)}
-_C_TYPES = {"float32": "float", "int8": "int8_t", "int32": "int32_t", "uint8": "uint8_t", "uint32": "uint32_t"}
+_C_TYPES = {"float32": "float", "int8": "int8_t", "int32": "int32_t", "int64": "int64_t"}
 
 
 class Function:
@@ -90,9 +90,8 @@ class Function:
         self.add(tirx.DeclBuffer(buffer, data=pointer))
         return buffer
 
-    def integer_parameter(self, name: str) -> Expr:
-        self._parameters.append(tirx.Var(name, "int32"))
-        return self._parameters[-1]
+    def array_at(self, address: Expr, dtype: str) -> Expr:
+        return self._buffer_at(self._bind(tirx.reinterpret(_pointer_to(dtype), address)), dtype)
 
     def array_parameter(self, name: str, dtype: str, *, read_only: bool = False) -> Expr:
         self._c_parameters.append(f"{'const ' * read_only}{_C_TYPES[dtype]} *{name}")

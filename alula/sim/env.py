@@ -17,6 +17,8 @@ from alula.sim.genesis_scene import require_system_libraries
 from alula.sim.settings import MAX_ENVS, EnvSettings, RunSettings, resolve
 from alula.sim.tasks import trace_task
 
+_RETURNED = ("observation", "privileged", "reward", "done", "time_outs", "success")
+
 
 def require_machine(settings: RunSettings) -> None:
     if settings.device == "cuda" and not torch.cuda.is_available():
@@ -36,7 +38,7 @@ def make_engine(loop: Loop, num_envs: int, settings: RunSettings) -> Engine:
 
 
 class Env:
-    """Many episodes at once. Every tensor that it returns is the caller's to keep."""
+    """Many episodes at once. What `reset` and `step` return is the caller's to keep."""
 
     def __init__(self, task: TaskGraphs, num_envs: int, settings: RunSettings) -> None:
         if not 1 <= num_envs <= MAX_ENVS:
@@ -45,18 +47,18 @@ class Env:
         self.task, self.num_envs, self.device = task, num_envs, torch.device(settings.device)
         self.episode_steps = episodes.steps
         self.engine = make_engine(episodes.loop(), num_envs, settings)
-        # The engine's own tensors, which the next step overwrites. Learners read them to save copies.
         self.ports = self.engine.batch.ports
         self.observation_size, self.action_size = task.observation_size, len(task.actions)
-        self._flags = {name: self.ports[name][:, 0] for name in ("reward", "done", "time_outs", "success")}
         self._seed, self._resets = settings.seed, 0
         self.engine.reset([self._seed, 0])
 
     def reset(self, seed: int | Sequence[int] | None = None) -> Tensor:
         """Start every episode afresh. The same seed gives the same episodes; none gives new ones."""
+        observation = self.engine.batch.renew("observation")
+        self.engine.batch.renew("privileged")
         self.engine.reset([self._seed, self._resets] if seed is None else seed)
         self._resets += 1
-        return self.ports["observation"].clone()
+        return observation
 
     def stagger(self) -> None:
         """Cut the first episodes to evenly spread lengths, so that a learner always sees every phase of one."""
@@ -64,7 +66,7 @@ class Env:
         self.engine.batch.write("state.last_step", last_steps[:, None])
 
     def advance(self, actions: Tensor) -> None:
-        """`step` without the copies: the results are in `ports`."""
+        """`step` for our learners: it overwrites the tensors in `ports`."""
         self.ports["command"].copy_(actions)
         self.engine.step()
 
@@ -75,10 +77,10 @@ class Env:
             raise AlulaError(
                 f"actions must have shape {(self.num_envs, self.action_size)}, not {tuple(actions.shape)}."
             )
+        observation, privileged, reward, done, time_outs, success = map(self.engine.batch.renew, _RETURNED)
         self.advance(actions)
-        info = {name: values.clone() for name, values in self._flags.items()}
-        info["privileged"] = self.ports["privileged"].clone()
-        return self.ports["observation"].clone(), info.pop("reward"), info.pop("done"), info
+        info = {"time_outs": time_outs.view(-1), "success": success.view(-1), "privileged": privileged}
+        return observation, reward.view(-1), done.view(-1), info
 
 
 def make_env(num_envs: int = 2048, **settings: Any) -> Env:

@@ -95,10 +95,11 @@ class GenesisScene:
         self.twist = view(self.solver.dyn_state.dofs.vel).T  # vel_w, omega_b
         self.negated_force_w = view(links.cfrc_applied_vel)[self.link]
         self.negated_torque_w = view(links.cfrc_applied_ang)[self.link]
-        self.errors = view(self.solver._errno)[:, None]  # any that is left set makes Genesis raise for all
+        self.errors = view(self.solver._errno)[:, None]  # set where a body has diverged
 
     def step(self) -> None:
-        self.scene.step(update_visualizer=False)
+        """The physics of `scene.step`, without its timers, recorders and clearing of the wrench, which we overwrite."""
+        self.solver.substep(0)
 
     def place(self, envs: Tensor, pose: Tensor, twist: Tensor, mass_kg: Tensor, inertia_kg_m2: Tensor) -> None:
         self.solver.set_qpos(pose, envs_idx=envs)

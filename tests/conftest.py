@@ -1,0 +1,39 @@
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("alula", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("alula")
+
+BRIEF = ("engine=fused", "steps=50000", "episodes=64", "checkpoints=2")
+
+
+def alula(*arguments, code=0, cwd=None):
+    """Run the command as a user would."""
+    done = subprocess.run([sys.executable, "-m", "alula", *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
+    assert done.returncode == code, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def alula_json(*arguments, **options):
+    return json.loads(alula(*arguments, "--json", **options).stdout)
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The one default policy that the tests train, with its module and report."""
+    out = tmp_path_factory.mktemp("demo") / "with space"
+    result = alula_json("demo", "--out", out)
+    return SimpleNamespace(result=result, run=out / "run", module=out / "module", hil=out / "hil")
+
+
+@pytest.fixture(scope="session")
+def brief_run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("brief") / "run"
+    alula("train", *BRIEF, "--out", out)
+    return out

@@ -1,0 +1,109 @@
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+from scipy.spatial.transform import Rotation
+
+from alula import AlulaError, load_module
+
+HOVERING = {"pos_w": (0, 0, 1), "vel_w": (0, 0, 0), "quat_wxyz": (1, 0, 0, 0), "omega_b": (0, 0, 0), "setpoint": (0, 0, 1)}
+
+
+def fly(module, rate_hz, setpoint, seconds=5.0, start_s=0.0, heading_rad=0.0):
+    """In a simulator that shares no code with ours: thrust = kf * speed², with the lag on the speed."""
+    vehicle, dt_s = module.vehicle, 0.001
+    motor, inertia = vehicle.propulsion, np.array(vehicle.inertia_kg_m2)
+    levers = np.array([(r.pos_b[1], -r.pos_b[0], motor.torque_per_thrust_m * (1 if r.spin == "cw" else -1)) for r in vehicle.rotors])
+    pos, vel, omega, attitude = np.array([0, 0, 1.0]), np.zeros(3), np.zeros(3), Rotation.from_euler("x", 0.4)
+    speeds = np.full(4, np.sqrt(vehicle.mass_kg * 9.81 / 4 / motor.thrust_coefficient))
+    module.reset()
+    for tick in range(round(seconds / dt_s)):
+        if tick % (1000 // rate_hz) == 0:
+            state = {"pos_w": pos, "vel_w": vel, "quat_wxyz": attitude.as_quat(scalar_first=True), "omega_b": omega}
+            motors = module.step(time_s=start_s + tick * dt_s, setpoint=setpoint, heading_rad=heading_rad, **state)
+        speeds += (module.rotor_speeds(motors) - speeds) * dt_s / motor.lag_up_s
+        thrusts = motor.thrust_coefficient * speeds**2
+        vel += (attitude.apply([0, 0, thrusts.sum() / vehicle.mass_kg]) - [0, 0, 9.81]) * dt_s
+        omega += (thrusts @ levers - np.cross(omega, inertia * omega)) / inertia * dt_s
+        pos, attitude = pos + vel * dt_s, attitude * Rotation.from_rotvec(omega * dt_s)
+    return pos, attitude.as_euler("ZYX")[0]
+
+
+@pytest.mark.parametrize(("rate_hz", "start_s"), [(100, 0), (250, 2**32 / 1e6 - 1), (1000, 1.8e9)])
+def test_it_flies_another_simulator_at_any_rate_and_across_a_clock_wrap(demo, rate_hz, start_s):
+    pos, yaw = fly(load_module(demo.module), rate_hz, (1, -0.5, 1.5), start_s=start_s, heading_rad=2.0)
+    assert np.linalg.norm(pos - [1, -0.5, 1.5]) < 0.01 and yaw == pytest.approx(2.0, abs=0.1)
+
+
+def test_it_reaches_a_goal_far_beyond_those_it_trained_on(demo):
+    pos, _ = fly(load_module(demo.module), 250, lambda _: (12, 5, 4), seconds=12)
+    assert np.linalg.norm(pos - [12, 5, 4]) < 0.01
+
+
+def test_motors_turn_only_while_armed(demo):
+    module = load_module(demo.module)
+    assert module.mode == "disarmed" and not module.step(time_s=0, **HOVERING).any()
+    module.reset()
+    np.testing.assert_allclose(module.step(time_s=0.004, **HOVERING), module.vehicle.hover_motors, atol=0.05)
+    assert module.mode == "policy"
+    module.disarm()
+    assert module.mode == "disarmed" and not module.step(time_s=0.008, **HOVERING).any()
+
+
+def test_motors_stay_in_range_for_any_bits_and_the_module_recovers(demo):
+    module, rng = load_module(demo.module), np.random.default_rng(0)
+    module.reset()
+    module.step(time_s=0, **HOVERING)
+    any_bits = rng.integers(0, 2**32, (1000, 16), np.uint32).view(np.float32)
+    for values in np.vstack([any_bits, (np.sinh(rng.uniform(-14, 14, (1000, 16)))).astype(np.float32)]):
+        state = dict(zip(HOVERING, np.split(values, [3, 6, 10, 13]), strict=True))
+        motors = module.step(time_s=rng.uniform(0, 5000), **state)
+        assert (motors >= np.float32(module.vehicle.propulsion.idle)).all() and (motors <= 1).all()
+    settled = [module.step(time_s=0.004 * tick, **HOVERING) for tick in range(2000)]
+    assert np.mean(settled[-500:]) > module.vehicle.propulsion.idle + 0.02  # a NaN left in its memory would give idle
+
+
+def test_policy_means_what_the_onnx_file_means(demo):
+    import torch
+
+    import alula
+
+    env, module = alula.make_env(num_envs=512, engine="fused", seed=9), load_module(demo.module)
+    observation = env.reset()
+    for _ in range(20):
+        observation = env.step(torch.from_numpy(module.policy(observation)))[0]
+    expected = onnxruntime.InferenceSession(demo.run / "policy.onnx").run(None, {"observation": observation.numpy()})[0]
+    assert np.sqrt(np.mean((module.policy(observation) - expected) ** 2)) < 0.01
+
+
+def test_loading_a_module_and_talking_mavlink_import_nothing_heavy(demo):
+    program = "import sys, alula, alula.cli, alula.firmware_bridge.bench_link; alula.load_module(sys.argv[1]).reset(); print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", program, demo.module], text=True).split()
+    assert "alula.firmware_bridge.module" in imported and not {"torch", "genesis", "tvm"} & set(imported)
+
+
+@pytest.mark.parametrize("name", ["alula_module.c", "firmware.elf", "task.json"])
+def test_a_changed_module_is_refused(demo, name, tmp_path):
+    shutil.copytree(demo.module, tmp_path / "module")
+    with (tmp_path / "module" / name).open("ab") as file:
+        file.write(b" ")
+    with pytest.raises(AlulaError, match=f"{name} has changed"):
+        load_module(tmp_path / "module")
+
+
+@pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="arm-none-eabi-gcc is not installed")
+def test_gcc_builds_the_portable_c_into_the_same_network(demo, tmp_path):
+    from test_compile import assert_target_agrees, normal
+
+    from alula.firmware_bridge.module import C_DIRECTORY
+
+    module = load_module(demo.module)
+    flags = "-mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16 -O2 -ffreestanding -fno-math-errno -Wall -Wextra -Werror -nostdlib"
+    linking = ["-T", C_DIRECTORY / "stm32f405.ld", "--entry=alula_policy", "-o", tmp_path / "firmware.elf"]
+    subprocess.run(["arm-none-eabi-gcc", *flags.split(), *linking, demo.module / "alula_module.c"], check=True)
+    assert b"vfma" not in subprocess.check_output(["arm-none-eabi-objdump", "-d", tmp_path / "firmware.elf"])
+    module.directory = tmp_path
+    assert_target_agrees(module, normal(3, 25))
