@@ -10,7 +10,9 @@ from pathlib import Path
 
 def machine() -> str:
     info = Path("/proc/cpuinfo")
-    names = [line.split(":")[1] for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
+    names = (
+        [line.split(":")[1] for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
+    )
     return f"{names[0].strip() if names else platform.processor()}, {os.cpu_count()} cores"
 
 

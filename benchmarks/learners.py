@@ -31,7 +31,14 @@ TUNED = {
     "horizon": 16,
     "activation": "relu",
     "std": 0.4,
-    "algorithm": {"num_learning_epochs": 2, "learning_rate": 3e-3, "gamma": 0.97, "lam": 0.9, "schedule": "fixed", "entropy_coef": 0.0},
+    "algorithm": {
+        "num_learning_epochs": 2,
+        "learning_rate": 3e-3,
+        "gamma": 0.97,
+        "lam": 0.9,
+        "schedule": "fixed",
+        "entropy_coef": 0.0,
+    },
 }
 
 
@@ -58,7 +65,13 @@ class Stopwatch:
 
 class Adapter(VecEnv):
     def __init__(self, env: Env) -> None:
-        self.env, self.num_envs, self.num_actions, self.device, self.cfg = env, env.num_envs, env.action_size, env.device, {}
+        self.env, self.num_envs, self.num_actions, self.device, self.cfg = (
+            env,
+            env.num_envs,
+            env.action_size,
+            env.device,
+            {},
+        )
         self.max_episode_length = env.episode_steps
 
     def get_observations(self) -> TensorDict:
@@ -92,7 +105,12 @@ def race_ours(device: str, seed: int) -> tuple[float, int]:
 
 def race_rsl_rl(recipe: dict, device: str, seed: int) -> tuple[float, int]:
     torch.manual_seed(seed)
-    network = {"class_name": "MLPModel", "hidden_dims": [64, 64], "activation": recipe["activation"], "obs_normalization": True}
+    network = {
+        "class_name": "MLPModel",
+        "hidden_dims": [64, 64],
+        "activation": recipe["activation"],
+        "obs_normalization": True,
+    }
     config = {
         "num_steps_per_env": recipe["horizon"],
         "save_interval": 10**9,
@@ -125,7 +143,10 @@ def main() -> None:
     options = parser.parse_args()
 
     ppo = resolve_training({"task": "goto_plain"})[0].ppo
-    like_ours = TUNED | {"std": ppo.initial_std, "algorithm": TUNED["algorithm"] | {"gamma": ppo.gamma, "lam": ppo.gae_lambda}}
+    like_ours = TUNED | {
+        "std": ppo.initial_std,
+        "algorithm": TUNED["algorithm"] | {"gamma": ppo.gamma, "lam": ppo.gae_lambda},
+    }
     cores = sorted({1, torch.get_num_threads()})
     racers = {
         "Alula PPO": (race_ours, [1]),

@@ -14,7 +14,9 @@ BRIEF = ("engine=fused", "steps=50000", "episodes=64", "checkpoints=2")
 
 def alula(*arguments, code=0, cwd=None):
     """Run the command as a user would."""
-    done = subprocess.run([sys.executable, "-m", "alula", *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
+    done = subprocess.run(
+        [sys.executable, "-m", "alula", *map(str, arguments)], capture_output=True, text=True, cwd=cwd
+    )
     assert done.returncode == code, done.stderr
     assert "Traceback" not in done.stderr
     return done

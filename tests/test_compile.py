@@ -31,7 +31,9 @@ def compiled(model, directory, samples=None):
     onnx.save(model, directory / "net.onnx")
     if samples is not None:
         np.save(directory / "samples.npy", samples)
-    compile_policy(directory / "net.onnx", directory / "module", calibration=None if samples is None else directory / "samples.npy")
+    compile_policy(
+        directory / "net.onnx", directory / "module", calibration=None if samples is None else directory / "samples.npy"
+    )
     return load_module(directory / "module")
 
 
@@ -54,7 +56,14 @@ def assert_target_agrees(module, inputs):
 
 @pytest.mark.parametrize(
     ("widths", "activation"),
-    [((1, 1), "Relu"), ((7, 33, 70, 3), "Relu"), ((130, 5, 9), "Elu"), ((12, 20, 2), "Tanh"), ((9, 16, 4), "Sigmoid"), ((9, 16, 4), "LeakyRelu")],
+    [
+        ((1, 1), "Relu"),
+        ((7, 33, 70, 3), "Relu"),
+        ((130, 5, 9), "Elu"),
+        ((12, 20, 2), "Tanh"),
+        ((9, 16, 4), "Sigmoid"),
+        ((9, 16, 4), "LeakyRelu"),
+    ],
 )
 def test_quantised_networks_follow_onnxruntime_and_agree_with_the_target_for_any_bits(widths, activation, tmp_path):
     model, x = onnx_mlp(widths, activation), normal(500, widths[0], seed=2)
@@ -69,14 +78,24 @@ def test_quantised_networks_follow_onnxruntime_and_agree_with_the_target_for_any
 
 def test_normalisers_and_scalings_are_folded_in(tmp_path):
     rng = np.random.default_rng(0)
-    steps = [("Sub", "mean"), ("Div", "std"), ("Clip", "low", "high"), ("MatMul", "w"), ("Add", "b"), ("Tanh",), ("Mul", "gain")]
+    steps = [
+        ("Sub", "mean"),
+        ("Div", "std"),
+        ("Clip", "low", "high"),
+        ("MatMul", "w"),
+        ("Add", "b"),
+        ("Tanh",),
+        ("Mul", "gain"),
+    ]
     nodes = [make_node(op, [f"v{i - 1}" if i else "x", *rest], [f"v{i}"]) for i, (op, *rest) in enumerate(steps)]
     constants = {"mean": [100, -3, 0], "std": [0.1, 20, 1], "low": -2, "high": 2, "gain": [5, -0.5]}
     model = onnx_chain(nodes, constants | {"w": rng.normal(size=(3, 2)), "b": rng.normal(size=2)}, 3, 2)
     x = (normal(1000, 3) * constants["std"] + constants["mean"]).astype(np.float32)
     for name, samples, tolerance in (("float", None, 2e-3), ("integer", x, 0.08)):
         (tmp_path / name).mkdir()
-        np.testing.assert_allclose(compiled(model, tmp_path / name, samples).policy(x), reference(model, x), atol=tolerance)
+        np.testing.assert_allclose(
+            compiled(model, tmp_path / name, samples).policy(x), reference(model, x), atol=tolerance
+        )
 
 
 def test_inputs_beyond_the_calibrated_range_saturate(tmp_path):
@@ -96,7 +115,9 @@ def test_a_bare_network_without_calibration_is_float32_and_says_so(tmp_path):
 
 
 @given(
-    widths=st.lists(st.sampled_from([1, 3, 8, 30, 1100]), min_size=2, max_size=3).filter(lambda w: w[1:].count(1100) < 2),
+    widths=st.lists(st.sampled_from([1, 3, 8, 30, 1100]), min_size=2, max_size=3).filter(
+        lambda w: w[1:].count(1100) < 2
+    ),
     exponents=st.tuples(*[st.integers(-8, 8)] * 3),
     alike=st.booleans(),
 )
@@ -104,7 +125,11 @@ def test_no_sum_can_overflow_whatever_the_weights(widths, exponents, alike):
     rng, (weight_size, bias_size, input_size) = np.random.default_rng(0), 10.0 ** np.array(exponents)
     widths = [min(width, 30) for width in widths] if not alike else [widths[0], *(min(w, 8) for w in widths[1:])]
     network = [
-        Dense(weight_size * (np.ones((n, m)) if alike else rng.normal(size=(n, m))), bias_size * rng.normal(size=n), (Step("Relu"),))
+        Dense(
+            weight_size * (np.ones((n, m)) if alike else rng.normal(size=(n, m))),
+            bias_size * rng.normal(size=n),
+            (Step("Relu"),),
+        )
         for m, n in pairwise(widths)
     ]
     for layer in quantise(network, input_size * rng.choice([-1.0, 1.0], size=(20, widths[0]))):
@@ -133,7 +158,13 @@ def test_cycles_agree_with_an_independent_estimator(samples, tmp_path):
 
 @pytest.mark.parametrize(
     ("success", "before_m", "after_m", "passes"),
-    [(0.996, 0.004, 0.0049, True), (0.994, 0.004, 0.004, False), (1, 0.004, 0.0051, False), (1, 0.1, 0.104, True), (1, 0.1, 0.106, False)],
+    [
+        (0.996, 0.004, 0.0049, True),
+        (0.994, 0.004, 0.004, False),
+        (1, 0.004, 0.0051, False),
+        (1, 0.1, 0.104, True),
+        (1, 0.1, 0.106, False),
+    ],
 )
 def test_the_accuracy_gate(success, before_m, after_m, passes):
     scores = [Score(success=s, failure=0, final_error_m=e, episodes=1) for s, e in ((1, before_m), (success, after_m))]
@@ -153,7 +184,10 @@ def test_a_harmful_calibration_fails_the_compile_and_leaves_nothing(demo, tmp_pa
 
 def test_the_onnx_file_alone_gives_the_same_module(demo, tmp_path):
     (tmp_path / "alone.onnx").write_bytes((demo.run / "policy.onnx").read_bytes())
-    assert alula_json("compile", tmp_path / "alone.onnx", "--out", tmp_path / "module")["hash"] == demo.result["compile"]["hash"]
+    assert (
+        alula_json("compile", tmp_path / "alone.onnx", "--out", tmp_path / "module")["hash"]
+        == demo.result["compile"]["hash"]
+    )
 
 
 def test_the_module_is_freestanding_and_small(demo):
@@ -169,13 +203,18 @@ def bad_models():
     skip = [make_node("Relu", ["x"], ["h"]), make_node("Add", ["h", "x"], ["y"])]
     yield onnx_mlp((3, 4, 2), "Softmax").SerializeToString(), "operator Softmax"
     yield onnx_chain(skip, {}, 3, 3).SerializeToString(), "skip connection"
-    yield onnx_chain([make_node("MatMul", ["x", "w"], ["y"])], {"w": [[np.nan]]}, 1, 1).SerializeToString(), "not finite"
+    yield (
+        onnx_chain([make_node("MatMul", ["x", "w"], ["y"])], {"w": [[np.nan]]}, 1, 1).SerializeToString(),
+        "not finite",
+    )
     yield onnx_mlp((600, 600, 2)).SerializeToString(), "bytes of flash"
     yield onnx_mlp((3, 4, 2)).SerializeToString()[:-40], "not a valid ONNX"
     yield b"", "not a valid ONNX"
 
 
-@pytest.mark.parametrize(("content", "message"), list(bad_models()), ids=lambda value: value if isinstance(value, str) else "")
+@pytest.mark.parametrize(
+    ("content", "message"), list(bad_models()), ids=lambda value: value if isinstance(value, str) else ""
+)
 def test_a_bad_network_is_refused_by_name(content, message, tmp_path):
     (tmp_path / "net.onnx").write_bytes(content)
     with pytest.raises(AlulaError, match=message):

@@ -42,7 +42,7 @@ def test_mixer_delivers_a_feasible_wrench(vehicle):
 @pytest.mark.parametrize("vehicle", VEHICLES.values(), ids=VEHICLES)
 def test_mixer_stays_in_range_for_any_bits(vehicle):
     wrenches = np.random.default_rng(0).integers(0, 2**32, (5000, 4), np.uint32).view(np.float32)
-    motors = mixed(vehicle, np.vstack([wrenches, np.full((1, 4), np.nan), np.full((1, 4), np.inf)]))
+    motors = mixed(vehicle, np.vstack([wrenches, np.float32([[np.nan] * 4, [np.inf] * 4])]))
     assert (motors >= np.float32(vehicle.propulsion.idle)).all() and (motors <= 1).all()
 
 
@@ -79,7 +79,9 @@ def test_thrust_curve_is_the_published_one_and_inverts(name):
     flying = throttle >= propulsion.idle_throttle
     published = np.polynomial.polynomial.polyval(throttle, propulsion.thrust_curve_n)
     np.testing.assert_allclose(thrust[flying] * propulsion.full_thrust_n, published[flying], rtol=1e-5)
-    np.testing.assert_allclose(run_law(lambda m: {"y": throttle_for(m[0], propulsion)}, m=thrust)["y"], throttle, atol=1e-5)
+    np.testing.assert_allclose(
+        run_law(lambda m: {"y": throttle_for(m[0], propulsion)}, m=thrust)["y"], throttle, atol=1e-5
+    )
 
 
 def test_rotations_match_scipy():
@@ -101,9 +103,15 @@ def observe(kind, pos, vel, attitude, omega, goal, heading):
     def law(pos, vel, quat, omega, goal, heading):
         estimate = Motion(pos, vel, quat, omega)
         memory = controller.engage(estimate, lift(True, "bool"))["memory"]
-        return {"y": concat(*controller.observe(memory, estimate, Goal(goal, heading[0]), lift(0.02))["observation"].values())}
+        return {
+            "y": concat(
+                *controller.observe(memory, estimate, Goal(goal, heading[0]), lift(0.02))["observation"].values()
+            )
+        }
 
-    return run_law(law, pos=pos, vel=vel, quat=attitude.as_quat(scalar_first=True), omega=omega, goal=goal, heading=heading)["y"]
+    return run_law(
+        law, pos=pos, vel=vel, quat=attitude.as_quat(scalar_first=True), omega=omega, goal=goal, heading=heading
+    )["y"]
 
 
 def test_classic_observation_is_the_sixteen_values():
@@ -112,7 +120,9 @@ def test_classic_observation_is_the_sixteen_values():
     attitude = Rotation.random(20, rng=rng)
     to_body = attitude.inv().apply
     expected = np.hstack([to_body(vel), omega, to_body([0, 0, -1]), to_body(goal - pos), np.zeros((20, 4))])
-    np.testing.assert_allclose(observe("classic", pos, vel, attitude, omega, goal, np.zeros((20, 1))), expected, atol=1e-6)
+    np.testing.assert_allclose(
+        observe("classic", pos, vel, attitude, omega, goal, np.zeros((20, 1))), expected, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("kind", ["classic", "precise"])
@@ -121,5 +131,7 @@ def test_observation_is_unchanged_by_moving_and_turning_the_whole_scene(kind):
     pos, vel, omega, goal, shift = rng.normal(size=(5, 50, 3))
     attitude, (heading, yaw) = Rotation.random(50, rng=rng), rng.uniform(-3, 3, (2, 50, 1))
     turn = Rotation.from_euler("z", yaw)
-    moved = observe(kind, turn.apply(pos) + shift, turn.apply(vel), turn * attitude, omega, turn.apply(goal) + shift, heading + yaw)
+    moved = observe(
+        kind, turn.apply(pos) + shift, turn.apply(vel), turn * attitude, omega, turn.apply(goal) + shift, heading + yaw
+    )
     np.testing.assert_allclose(moved, observe(kind, pos, vel, attitude, omega, goal, heading), atol=2e-5)

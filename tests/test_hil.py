@@ -68,7 +68,9 @@ def test_one_changed_weight_in_the_firmware_is_caught(demo, board):
     weight = tables[-1] + 16 + 64  # in the last layer's stream, past its biases
     board.cpu.mem_write(weight, bytes([board.cpu.mem_read(weight, 1)[0] ^ 1]))
     module = load_module(demo.module)
-    assert failed_checks(module, tour_with(module, BenchLink(board.exchange))) == ["Firmware and host build agree bit for bit"]
+    assert failed_checks(module, tour_with(module, BenchLink(board.exchange))) == [
+        "Firmware and host build agree bit for bit"
+    ]
 
 
 def test_swapped_motors_are_caught(demo, board):
@@ -124,7 +126,9 @@ def test_the_wire_is_mavlink_2_in_north_east_down(board):
     assert send(mav.command_long_encode(1, 1, 400, 0, 1, *[0] * 6))[-1].result == mavlink.MAV_RESULT_ACCEPTED
     send(mav.set_position_target_local_ned_encode(0, 1, 1, 1, 0xDF8, 0, 1, -5, *[0] * 8))  # 1 m to the east
     for tick in range(60):
-        motors = send(mav.odometry_encode(4000 * tick, 1, 1, 0, 0, -5, [1, 0, 0, 0], *[0] * 6, [0] * 21, [0] * 21))[0].controls
+        motors = send(mav.odometry_encode(4000 * tick, 1, 1, 0, 0, -5, [1, 0, 0, 0], *[0] * 6, [0] * 21, [0] * 21))[
+            0
+        ].controls
     front_right, rear_right, rear_left, front_left = motors[:4]
     assert rear_left + front_left > front_right + rear_right + 0.05  # facing north, it rolls to the right
 

@@ -9,14 +9,22 @@ from scipy.spatial.transform import Rotation
 
 from alula import AlulaError, load_module
 
-HOVERING = {"pos_w": (0, 0, 1), "vel_w": (0, 0, 0), "quat_wxyz": (1, 0, 0, 0), "omega_b": (0, 0, 0), "setpoint": (0, 0, 1)}
+HOVERING = {
+    "pos_w": (0, 0, 1),
+    "vel_w": (0, 0, 0),
+    "quat_wxyz": (1, 0, 0, 0),
+    "omega_b": (0, 0, 0),
+    "setpoint": (0, 0, 1),
+}
 
 
 def fly(module, rate_hz, setpoint, seconds=5.0, start_s=0.0, heading_rad=0.0):
     """In a simulator that shares no code with ours: thrust = kf * speed², with the lag on the speed."""
     vehicle, dt_s = module.vehicle, 0.001
     motor, inertia = vehicle.propulsion, np.array(vehicle.inertia_kg_m2)
-    levers = np.array([(r.pos_b[1], -r.pos_b[0], motor.torque_per_thrust_m * (1 if r.spin == "cw" else -1)) for r in vehicle.rotors])
+    levers = np.array(
+        [(r.pos_b[1], -r.pos_b[0], motor.torque_per_thrust_m * (1 if r.spin == "cw" else -1)) for r in vehicle.rotors]
+    )
     pos, vel, omega, attitude = np.array([0, 0, 1.0]), np.zeros(3), np.zeros(3), Rotation.from_euler("x", 0.4)
     speeds = np.full(4, np.sqrt(vehicle.mass_kg * 9.81 / 4 / motor.thrust_coefficient))
     module.reset()

@@ -95,7 +95,9 @@ def test_the_default_world_has_the_stated_noise_and_ranges():
     vehicle, read = env.task.vehicle, lambda name: env.engine.batch.read(f"state.plant.{name}").numpy()
     for name, std in (("pos_w", 0.002), ("vel_w", 0.02), ("omega_b", 0.07)):
         np.testing.assert_allclose((read(f"sensors.estimate.{name}") - read(f"body.{name}")).std(0), std, rtol=0.03)
-    true, seen = (Rotation.from_quat(read(f"{path}.quat_wxyz"), scalar_first=True) for path in ("body", "sensors.estimate"))
+    true, seen = (
+        Rotation.from_quat(read(f"{path}.quat_wxyz"), scalar_first=True) for path in ("body", "sensors.estimate")
+    )
     np.testing.assert_allclose((true.inv() * seen).as_rotvec(degrees=True).std(0), 0.5, rtol=0.03)
 
     thrust = read("airframe.full_thrust_n") / vehicle.propulsion.full_thrust_n

@@ -60,7 +60,7 @@ def test_advantages_match_their_definition():
             expected += (0.9 * 0.8) ** (step - start) * (rewards[here] + 0.9 * onward - values[here])
             if dones[here]:
                 break
-        assert found[start, column] == pytest.approx(expected, abs=1e-5)
+        assert found[start, column].item() == pytest.approx(float(expected), abs=1e-5)
 
 
 def test_the_normaliser_gives_the_statistics_of_all_batches():

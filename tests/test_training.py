@@ -20,7 +20,10 @@ from alula.train.settings import resolve_training
 from alula.train.trainer import plan_iterations, train
 from alula.vehicle import vehicle_yaml
 
-NOMINAL = {f"{key}_spread": 0 for key in ("mass", "inertia", "motor_lag", "thrust", "rotor_thrust")} | {"wind_m_s": 0, "delay_spread_s": 0}
+NOMINAL = {f"{key}_spread": 0 for key in ("mass", "inertia", "motor_lag", "thrust", "rotor_thrust")} | {
+    "wind_m_s": 0,
+    "delay_spread_s": 0,
+}
 
 
 def weights(run):
@@ -33,7 +36,9 @@ def test_the_default_policy_succeeds_in_genesis(demo):
     assert summary["steps"]["fused"] > 0 and summary["steps"]["genesis"] > 0
 
 
-@pytest.mark.parametrize("change", [{"motor_lag_factor": 2}, {"delay_s": 0.04}, {"thrust_factor": 0.75}, {"thrust_factor": 1.25}], ids=str)
+@pytest.mark.parametrize(
+    "change", [{"motor_lag_factor": 2}, {"delay_s": 0.04}, {"thrust_factor": 0.75}, {"thrust_factor": 1.25}], ids=str
+)
 def test_the_default_module_stays_airborne_at_its_margins(demo, change):
     assert evaluate(demo.module, {"engine": "fused", "episodes": 512, "world": NOMINAL | change}).failure <= 0.002
 
@@ -73,7 +78,14 @@ def test_without_a_warm_start_every_step_is_in_genesis():
 
 
 def test_training_runs_on_the_torch_form(tmp_path):
-    choices = {"engine": "fused", "kernels": "torch", "steps": 512, "episodes": 4, "episode_s": 1, "ppo": {"num_envs": 16}}
+    choices = {
+        "engine": "fused",
+        "kernels": "torch",
+        "steps": 512,
+        "episodes": 4,
+        "episode_s": 1,
+        "ppo": {"num_envs": 16},
+    }
     assert train(choices, tmp_path / "run").steps == {"fused": 512, "genesis": 0}
 
 
@@ -85,7 +97,9 @@ def test_a_gpu_learns_the_plain_task(tmp_path):
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)], ids=["ctrl-c", "kill"])
 def test_a_stopped_run_is_usable(stop, code, tmp_path):
     run, settings = tmp_path / "run", (*BRIEF, "steps=100000000", "checkpoints=1000")
-    with subprocess.Popen([sys.executable, "-m", "alula", "train", *settings, "--out", run], stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        [sys.executable, "-m", "alula", "train", *settings, "--out", run], stderr=subprocess.PIPE, text=True
+    ) as process:
         while not (run / "checkpoints" / "best.safetensors").exists() and process.poll() is None:
             time.sleep(0.05)
         process.send_signal(stop)
@@ -97,7 +111,12 @@ def test_a_stopped_run_is_usable(stop, code, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
-    [("observation=classic",), ("network.activation=tanh", "network.actor=[48,30]"), ("control_dt=0.01", "sim_dt=0.002", "ppo.gamma=0.98"), ("vehicle=hexa.yaml",)],
+    [
+        ("observation=classic",),
+        ("network.activation=tanh", "network.actor=[48,30]"),
+        ("control_dt=0.01", "sim_dt=0.002", "ppo.gamma=0.98"),
+        ("vehicle=hexa.yaml",),
+    ],
     ids=" ".join,
 )
 def test_other_settings_go_through_the_whole_chain(settings, tmp_path):

@@ -70,7 +70,9 @@ def test_a_bad_file_gets_a_message_that_names_the_cause(text, message, tmp_path)
         load_vehicle(tmp_path / "mine.yaml")
 
 
-ANYTHING = st.recursive(st.none() | st.floats() | st.integers() | st.text(max_size=5), lambda x: st.lists(x, max_size=4), max_leaves=5)
+ANYTHING = st.recursive(
+    st.none() | st.floats() | st.integers() | st.text(max_size=5), lambda x: st.lists(x, max_size=4), max_leaves=5
+)
 
 
 @given(key=st.sampled_from(list(Vehicle.model_fields)), value=ANYTHING)

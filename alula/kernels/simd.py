@@ -30,7 +30,9 @@ def write_kernel(path: Path, stages: Sequence[Stage], layout: Layout, cpu: str) 
         name: function.array_at(arguments[index], _PORT_DTYPES[port.dtype])
         for index, (name, port) in enumerate(layout.ports.items(), start=2)
     }
-    thread, threads = (function.let(tirx.call_extern("int32", f"omp_get_{name}")) for name in ("thread_num", "num_threads"))
+    thread, threads = (
+        function.let(tirx.call_extern("int32", f"omp_get_{name}")) for name in ("thread_num", "num_threads")
+    )
     blocks = tirx.Cast("int32", arguments[0])
     first, end = (function.let(tirx.Div(blocks * share, threads)) for share in (thread, thread + 1))
     with function.loop(end - first) as index:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from alula.train.network import ActorCritic
 
-_MOMENTUM, _SQUARE_MOMENTUM = 0.9, 0.99
+_MOMENTUM, _SQUARE_MOMENTUM = 0.85, 0.99
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Keller Jordan's quintic
 _NEWTON_SCHULZ_STEPS = 4
 

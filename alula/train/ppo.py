@@ -55,14 +55,15 @@ class Ppo:
         self.settings, self.observations, device = settings, env.observation_size, env.device.type
         sizes = env.observation_size, env.ports["privileged"].shape[1], env.action_size
         self.generator = torch.Generator(device).manual_seed(seed)
-        self.model, self.grad = (ActorCritic(*sizes, network, device) for _ in range(2))
+        self.model, self.grad, self.average = (ActorCritic(*sizes, network, device) for _ in range(3))
         self.model.initialise(settings.initial_std, self.generator)
+        self.average.flat.copy_(self.model.flat)
         self.normaliser = Normaliser(sizes[0] + sizes[1], device)
         self.optimiser = Optimiser(self.model, settings.learning_rate, settings.muon_rate)
         self.rate_scale = 1.0
 
     def policy(self) -> Policy:
-        return Policy.of(self.model.actor, self.normaliser)
+        return Policy.of(self.average.actor, self.normaliser)
 
     def tensors(self) -> dict[str, Tensor]:
         """What a checkpoint holds."""
@@ -88,6 +89,7 @@ class Ppo:
                 minibatch = Samples(*(values.index_select(0, chosen) for values in samples))
                 log_ratio, value_error = self.gradient(minibatch)
                 self.optimiser.step(self.grad.flat, self.rate_scale)
+        self.average.flat.lerp_(self.model.flat, 1 / settings.averaging)  # steps jitter around the optimum
         self.normaliser.update(rollout.inputs[-1])
 
         metrics = self.measure(minibatch, log_ratio, value_error) | episode_metrics(rollout, env)

@@ -38,6 +38,7 @@ class PpoSettings(Schema):
     muon_rate: Annotated[float, Field(ge=0)] = 0.015  # for the hidden layers' weights; 0 leaves them to Adam
     schedule: Literal["anneal", "adaptive"] = "anneal"
     target_kl: Positive = 0.02  # of the adaptive schedule
+    averaging: Annotated[float, Field(ge=1)] = 4.0  # the policy is a running mean over about this many iterations
     initial_std: Positive = 0.5
     final_std: Positive = 0.05  # the learned noise stays under a ceiling that falls to this
 
@@ -80,6 +81,8 @@ RECIPES: dict[str, dict[str, Any]] = {
             "horizon": 16,
             "minibatches": 4,
             "gamma": 0.93,
+            "gae_lambda": 1.0,
+            "averaging": 2,
             "learning_rate": 0.003,
             "muon_rate": 0.05,
             "initial_std": 0.6,
