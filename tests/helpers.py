@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import onnx
 import torch
@@ -44,7 +46,7 @@ def onnx_chain(nodes, constants, inputs, outputs, batch="batch"):
 
 def onnx_mlp(widths, activation="Relu", seed=0, batch="batch"):
     rng, nodes, constants, value = np.random.default_rng(seed), [], {}, "x"
-    for index, (inputs, outputs) in enumerate(zip(widths[:-1], widths[1:], strict=True)):
+    for index, (inputs, outputs) in enumerate(pairwise(widths)):
         if index:
             nodes.append(make_node(activation, [value], [value := f"h{index}"]))
         constants[f"w{index}"] = rng.normal(size=(outputs, inputs)) / np.sqrt(inputs)

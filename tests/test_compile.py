@@ -71,7 +71,7 @@ def test_quantised_networks_follow_onnxruntime_and_agree_with_the_target_for_any
     expected = reference(model, x)
     assert np.sqrt(np.mean((module.policy(x) - expected) ** 2)) < 0.02 * expected.std(0).mean()
     any_bits = np.random.default_rng(0).integers(0, 2**32, (6, widths[0]), np.uint32).view(np.float32)
-    extremes = np.vstack([any_bits, [[value] * widths[0] for value in (np.nan, np.inf, -np.inf)]]).astype(np.float32)
+    extremes = np.vstack([any_bits, np.float32([[value] * widths[0] for value in (np.nan, np.inf, -np.inf)])])
     assert np.isfinite(module.policy(extremes)).all()
     assert_target_agrees(module, np.vstack([x[:4], extremes]))
 

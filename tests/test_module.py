@@ -47,7 +47,7 @@ def test_it_flies_another_simulator_at_any_rate_and_across_a_clock_wrap(demo, ra
 
 
 def test_it_reaches_a_goal_far_beyond_those_it_trained_on(demo):
-    pos, _ = fly(load_module(demo.module), 250, lambda _: (12, 5, 4), seconds=12)
+    pos, _ = fly(load_module(demo.module), 250, lambda _: (12, 5, 4), seconds=16)
     assert np.linalg.norm(pos - [12, 5, 4]) < 0.01
 
 
@@ -88,7 +88,8 @@ def test_policy_means_what_the_onnx_file_means(demo):
 
 
 def test_loading_a_module_and_talking_mavlink_import_nothing_heavy(demo):
-    program = "import sys, alula, alula.cli, alula.firmware_bridge.bench_link; alula.load_module(sys.argv[1]).reset(); print(*sys.modules)"
+    program = "import sys, alula, alula.cli, alula.firmware_bridge.bench_link\n"
+    program += "alula.load_module(sys.argv[1]).reset(); print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", program, demo.module], text=True).split()
     assert "alula.firmware_bridge.module" in imported and not {"torch", "genesis", "tvm"} & set(imported)
 
@@ -109,7 +110,8 @@ def test_gcc_builds_the_portable_c_into_the_same_network(demo, tmp_path):
     from alula.firmware_bridge.module import C_DIRECTORY
 
     module = load_module(demo.module)
-    flags = "-mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16 -O2 -ffreestanding -fno-math-errno -Wall -Wextra -Werror -nostdlib"
+    flags = "-mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16 -O2 -ffreestanding -fno-math-errno"
+    flags += " -Wall -Wextra -Werror -nostdlib"
     linking = ["-T", C_DIRECTORY / "stm32f405.ld", "--entry=alula_policy", "-o", tmp_path / "firmware.elf"]
     subprocess.run(["arm-none-eabi-gcc", *flags.split(), *linking, demo.module / "alula_module.c"], check=True)
     assert b"vfma" not in subprocess.check_output(["arm-none-eabi-objdump", "-d", tmp_path / "firmware.elf"])

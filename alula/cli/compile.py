@@ -18,7 +18,7 @@ def describe(manifest: "Manifest", module: Path) -> Result:
         f"Compiled {what} for {manifest.target} {how}.",
         f"{costs.flash_bytes:,} B flash, {costs.ram_bytes:,} B RAM, {costs.stack_bytes:,} B stack.",
         f"An estimated {costs.policy_cycles:,} cycles for the network{tick}.",
-        f"Action error {accuracy['action_error_rms']:.2g} RMS, on outputs that spread by {accuracy['action_spread']:.2g}.",
+        f"Action error {accuracy['action_error_rms']:.2g} RMS, against a spread of {accuracy['action_spread']:.2g}.",
     ]
     if manifest.flight:
         lines.append(

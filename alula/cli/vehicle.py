@@ -21,7 +21,7 @@ def show(
         hover = float(vehicle.hover_motors.mean())
         lines = [
             f"{vehicle.name}: {vehicle.description}".rstrip(": "),
-            f"{vehicle.mass_kg:g} kg, thrust-to-weight {vehicle.thrust_to_weight:.2f}, hovers at {hover:.0%} of full thrust",
+            f"{vehicle.mass_kg:g} kg, thrust-to-weight {vehicle.thrust_to_weight:.2f}, hover command {hover:.2f}",
             *(
                 f"rotor {n}: {rotor.spin:>3} at {list(rotor.pos_b)} m"
                 for n, rotor in enumerate(vehicle.rotors, start=1)

@@ -77,7 +77,12 @@ def _extend(chain: _Chain, op: str, operands: list[Any], flows_at: int, attribut
     elif op in ("Add", "Sub", "Mul", "Div"):
         constant = chain.per_value(operands[1 - flows_at])
         subtraction = (-1.0, constant) if flows_at else (1.0, -constant)
-        forms = {"Add": (1.0, constant), "Sub": subtraction, "Mul": (constant, 0.0), "Div": (1 / constant, 0.0)}
+        forms: dict[str, tuple[Any, Any]] = {
+            "Add": (1.0, constant),
+            "Sub": subtraction,
+            "Mul": (constant, 0.0),
+            "Div": (1 / constant, 0.0),
+        }
         chain.affine(*forms[op])
     elif op == "Clip":
         defaults = attributes.get("min", -np.inf), attributes.get("max", np.inf)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alula.kernels import Scalar, Vec, clamp, cross
+from alula.kernels import Scalar, Vec, clamp, cross, maximum
 from alula.vehicle import Vehicle
 from alula.vehicle.rotors import lag_gain, spool, throttle_for, thrust_fraction
 
 TOLERATED_DELAY_S = 0.040  # the loop stays stable with this much between command and motor
 _WANTED_LAG_S = 0.024
+_WINDUP_RAD_S = 3.5
 _MAX_LEAD = 3.0  # more would only saturate the motors and pass gyro noise on
 
 
@@ -42,7 +43,9 @@ class RateLoop:
     def torque(self, memory: RateMemory, wanted_b: Vec, omega_b: Vec, dt_s: Scalar) -> tuple[RateMemory, Vec]:
         inertia = Vec(self.vehicle.inertia_kg_m2)
         error = wanted_b - omega_b
-        integral = memory.integral_rad_s2 + self.integral_gain * dt_s * error
+        # A large error means a manoeuvre, saturation or the ground, none of which is a trim to be learned.
+        trust = (1 - error * error / _WINDUP_RAD_S**2).map(maximum, 0.0)
+        integral = memory.integral_rad_s2 + self.integral_gain * dt_s * trust * error
         integral = integral.map(clamp, -self.integral_limit, self.integral_limit)
         roll, pitch, yaw = inertia * (self.gain * error + integral) + cross(omega_b, inertia * omega_b)
         yaw = memory.yaw_torque_nm + lag_gain(self.yaw_lag_s, dt_s) * (yaw - memory.yaw_torque_nm)

@@ -56,8 +56,9 @@ class Module(HostBuild):
         super().__init__(directory)
         if self.manifest.flight:
             self._memory = (ctypes.c_uint32 * (self.constant("module_bytes") // 4))()
-            self._state, self._setpoint = (ctypes.c_float * 13)(), (ctypes.c_float * 4)()
-            self._motors = (ctypes.c_float * self.constant("rotors"))()
+            arrays = [np.zeros(size, np.float32) for size in (13, 4, self.constant("rotors"))]
+            self._state, self._setpoint, self._motors = arrays
+            self._pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
 
     @property
     def flight(self) -> Flight:
@@ -98,24 +99,25 @@ class Module(HostBuild):
         heading_rad: float = 0.0,
     ) -> NDArray[np.float32]:
         """One tick, at 100 Hz to 1 kHz. Returns fractions of full thrust, in the order of `vehicle.rotors`."""
-        rotors = len(self.vehicle.rotors)
+        _ = self.flight
         self._state[:3], self._state[3:6] = _floats("pos_w", pos_w, 3), _floats("vel_w", vel_w, 3)
         self._state[6:10], self._state[10:] = _floats("quat_wxyz", quat_wxyz, 4), _floats("omega_b", omega_b, 3)
-        self._setpoint[:] = [*_floats("setpoint", setpoint(time_s) if callable(setpoint) else setpoint, 3), heading_rad]
+        self._setpoint[:3] = _floats("setpoint", setpoint(time_s) if callable(setpoint) else setpoint, 3)
+        self._setpoint[3] = heading_rad
         time_us = ctypes.c_uint32(round(float(time_s) * 1e6))
-        self.library.alula_step(self._memory, time_us, self._state, self._setpoint, self._motors)
-        return np.frombuffer(self._motors, np.float32, rotors).copy()
+        self.library.alula_step(self._memory, time_us, *self._pointers)
+        return self._motors.copy()
 
     def rotor_speeds(self, motors: ArrayLike) -> NDArray[np.float64]:
         """The speeds in rad/s at which the nominal rotors give these fractions of full thrust."""
         return np.sqrt(np.asarray(motors, np.float64)) * self.vehicle.propulsion.full_speed_rad_s
 
 
-def _floats(name: str, values: ArrayLike, size: int) -> list[float]:
+def _floats(name: str, values: ArrayLike, size: int) -> NDArray[np.generic]:
     array = np.asarray(values)
     if array.size != size:
         raise AlulaError(f"{name} must have {size} values, but it has shape {array.shape}.")
-    return array.ravel().tolist()
+    return array.ravel()
 
 
 def load_module(path: str | Path) -> Module:

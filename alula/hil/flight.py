@@ -61,4 +61,6 @@ def fly(scenario: Scenario, link: BenchLink, shadow: Module, plant: "BenchPlant"
         plant.step(motors[tick])
     wall_s = time.perf_counter() - started
     link.set_armed(False)
-    return FlightLog(np.arange(len(legs)) * dt_s, legs, truth, estimate, motors, host_motors, by_policy), wall_s
+    return FlightLog(
+        np.arange(len(legs), dtype=float) * dt_s, legs, truth, estimate, motors, host_motors, by_policy
+    ), wall_s

@@ -24,7 +24,7 @@ def plot_flight(scenario: Scenario, log: FlightLog) -> Figure:
     axes["path"].plot(*pos_w.T[:2], 0, color="0.8", linewidth=1)
     for index, leg in enumerate(scenario.legs):
         axes["path"].scatter(*leg.goal_w, color="C3")
-        axes["path"].text(*leg.goal_w, f"  {index or 'take-off'}")
+        axes["path"].text(*leg.goal_w, f"  {index or 'take-off'}")  # type: ignore[arg-type]  # these axes are 3D
     axes["path"].set(title="True path, and its shadow", xlabel="x (m)", ylabel="y (m)", zlabel="z (m)")
     axes["path"].locator_params(nbins=4)
 

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from alula.hil.flight import DISARMED, FlightLog
 from alula.hil.scenarios import Scenario
 from alula.schema import Schema
+from alula.sim.goto import AIRBORNE_M, TOUCHING_M
 from alula.vehicle import Vehicle, World
 
 _MAX_TILT_DEG = 80.0
-_AIRBORNE_M, _TOUCHING_M = 0.15, 0.02
 
 
 class Check(Schema):
@@ -66,7 +66,7 @@ def judge(scenario: Scenario, log: FlightLog, vehicle: Vehicle, world: World) ->
     armed, idle = log.leg != DISARMED, np.float32(vehicle.propulsion.idle)
     differing = int((log.motors.view(np.uint32) != log.host_motors.view(np.uint32)).any(axis=1).sum())
     heights_m = log.truth[:, 2] - vehicle.rest_height_m
-    touches = int((np.maximum.accumulate(heights_m > _AIRBORNE_M) & (heights_m < _TOUCHING_M)).sum())
+    touches = int((np.maximum.accumulate(heights_m > AIRBORNE_M) & (heights_m < TOUCHING_M)).sum())
     low, high, tilt_deg = log.motors[armed].min(), log.motors[armed].max(), tilts_deg(log).max()
     while_disarmed = np.abs(log.motors[~armed]).max()
 

@@ -106,13 +106,13 @@ def where(condition: Scalar, if_true: Number, if_false: Number) -> Scalar:
 
 
 def _lift_alike(left: Number, right: Number) -> tuple[Scalar, Scalar]:
-    dtype = next((value.dtype for value in (left, right) if isinstance(value, Scalar)), "float32")
+    dtype: DType = next((value.dtype for value in (left, right) if isinstance(value, Scalar)), "float32")
     return lift(left, dtype), lift(right, dtype)
 
 
 def _binary(op: str, left: Number, right: Number) -> Scalar:
     if hasattr(right, "__len__"):
-        return NotImplemented  # type: ignore[no-any-return]  # a vector, whose reflected operator takes over
+        return NotImplemented  # a vector, whose reflected operator takes over
     a, b = _lift_alike(left, right)
     if op not in _FOLDED or {a.dtype, b.dtype} != {"float32"}:
         return operation(op, a, b)

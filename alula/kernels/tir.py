@@ -182,8 +182,8 @@ class Function:
         sources = {node: (port, element) for port, nodes in graph.inputs.items() for element, node in enumerate(nodes)}
         destinations = defaultdict(list)
         for port, nodes in graph.changed_outputs.items():
-            for element, node in enumerate(nodes):
-                destinations[node].append((port, element))
+            for element, index in enumerate(nodes):
+                destinations[index].append((port, element))
         still_read = {arg for node in graph.nodes for arg in node.args} | set(destinations)
         values: dict[int, Expr] = {}
 

@@ -25,8 +25,8 @@ def _map_leaves(function: Callable[[str, Vec], Vec], tree: Any, path: str = "") 
         return {key: descend(key, child) for key, child in tree.items()}
     if isinstance(tree, tuple):
         return tuple(descend(index, child) for index, child in enumerate(tree))
-    if dataclasses.is_dataclass(tree):
-        return type(tree)(**{key: descend(key, child) for key, child in vars(tree).items()})
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        return dataclasses.replace(tree, **{key: descend(key, child) for key, child in vars(tree).items()})
     return function(path, Vec([tree]))[0]
 
 

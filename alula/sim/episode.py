@@ -8,6 +8,7 @@ from alula.kernels import Random, Scalar, Vec, apply, choose, concat, dot, is_fi
 from alula.kernels.layout import Stage
 from alula.kernels.trace import leaves
 from alula.sim.engine import Loop, State
+from alula.sim.goto import TOUCHING_M
 from alula.sim.plant import Plant
 from alula.vehicle import World
 
@@ -110,7 +111,7 @@ class Episodes:
             / (airframe.mass_kg * task.vehicle.propulsion.full_thrust_n / task.vehicle.mass_kg),
             airframe.gain_up / task.sim_dt,
             airframe.delay_s / task.control_dt,
-            where(plant.body.pos_w[2] < task.vehicle.rest_height_m + 0.02, 1.0, 0.0),
+            where(plant.body.pos_w[2] < task.vehicle.rest_height_m + TOUCHING_M, 1.0, 0.0),
         )
         return {
             "state": state | {"memory": seen["memory"]},

@@ -12,6 +12,7 @@ from alula.vehicle import Vehicle
 
 SUCCESS_RADIUS_M = 0.1
 HOLD_S = 1.0
+TOUCHING_M, AIRBORNE_M = 0.02, 0.15  # heights above rest
 _START_SPEED_M_S = 1.0
 _START_TILT_RAD = math.radians(45)
 _GOAL_HEIGHT_M = 4.0  # for starts in the air, which have room to recover
@@ -53,24 +54,26 @@ class GoTo:
         action = action.map(clamp, -1.0, 1.0)
         world_to_body = rotation_matrix(body.quat_wxyz).T
         distance_m = norm(goal.pos_w - body.pos_w)
+        height_m = body.pos_w[2] - self.vehicle.rest_height_m
         change = action - progress.last_action
         reward = {
             "alive": lift(2.0),
             "approach": -minimum(0.3 * norm(body.vel_w - _APPROACH_PER_S * (goal.pos_w - body.pos_w)), 1.5),
             "precision": -0.5 * distance_m / (distance_m + 0.05),
             "smoothness": -0.05 * dot(change, change),
-            "spin": -minimum(dot(Vec([0.0005, 0.0005, 0.01]), body.omega_b * body.omega_b), 0.5),
+            "spin": -minimum(dot(Vec([0.002, 0.002, 0.01]), body.omega_b * body.omega_b), 0.5),
+            # Asking for a turn while the feet are still down tips a real vehicle over.
+            "level_take_off": where(height_m < TOUCHING_M, -0.5 * norm(action[1:]), 0.0),
         }
         if self.settings.observation == "precise":  # the classic observation has no heading to hold
             reward["heading"] = -0.1 * norm(heading_b(goal, world_to_body) - Vec([1.0, 0.0]))
 
-        height_m = body.pos_w[2] - self.vehicle.rest_height_m
         arm_m = max(math.hypot(*rotor.pos_b[:2]) for rotor in self.vehicle.rotors)
         toppled = (world_to_body.rows[2][2] < 0.5) & (height_m < arm_m)
-        came_down = progress.airborne & (height_m < 0.02)
+        came_down = progress.airborne & (height_m < TOUCHING_M)
         held_s = where(distance_m <= SUCCESS_RADIUS_M, progress.held_s + self.settings.control_dt, 0.0)
         return {
-            "progress": Progress(action, progress.airborne | (height_m > 0.15), held_s),
+            "progress": Progress(action, progress.airborne | (height_m > AIRBORNE_M), held_s),
             "reward": reward,
             "failed": toppled | came_down | (distance_m > _LOST_M),
             "success": held_s > HOLD_S - self.settings.control_dt / 2,

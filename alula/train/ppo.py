@@ -170,6 +170,8 @@ class Ppo:
 def episode_metrics(rollout: Rollout, env: Env) -> dict[str, float]:
     """Means over the episodes that ended, flown with exploration noise in the training world."""
     finished = rollout.episodes[rollout.dones]
+    failed, length = finished[:, 1], finished[:, 3]
+    finished = finished[(failed > 0) | (length == env.episode_steps)]  # not those that `stagger` cut short
     if not len(finished):
         return {}
     success, failed, final_error_m, length, *returns = finished.mean(0).tolist()

@@ -73,9 +73,9 @@ class Vehicle(Schema):
     rest_height_m: Positive  # of the centre of mass, on the ground
     position_source: Annotated[PositionSource, AnyCase] = "mocap"
     gyro_cutoff_hz: Annotated[float, Field(ge=5, le=1e4)] = 80.0
-    world: dict[str, float] = {}  # where this vehicle needs a harsher world than the default
+    world: dict[str, float] = Field(default={})  # where this vehicle needs a harsher world than the default
     sources: tuple[str, ...] = ()
-    estimates: dict[str, str] = {}  # for each value that no source gives, how it was arrived at
+    estimates: dict[str, str] = Field(default={})  # for each value that no source gives, how it was arrived at
 
     @property
     def weight_n(self) -> float:
