@@ -9,7 +9,7 @@ from alula.control.mixer import mix
 from alula.control.rotation import rotation_matrix, turned
 from alula.control.state import Goal, Motion
 from alula.kernels import concat, lift
-from alula.vehicle import builtin_names, load_vehicle
+from alula.vehicle import World, builtin_names, load_vehicle
 from alula.vehicle.rotors import throttle_for, thrust_fraction
 
 SYMMETRIC = {name: load_vehicle(name) for name in builtin_names()} | {f"ring{n}": ring_vehicle(n) for n in (4, 6, 8)}
@@ -98,7 +98,7 @@ def test_rotations_match_scipy():
 
 
 def observe(kind, pos, vel, attitude, omega, goal, heading):
-    controller = Controller(load_vehicle("crazyflie"), kind, estimate_age_s=0.0)
+    controller = Controller(load_vehicle("crazyflie"), kind, World(estimate_age_s=0.0), 0.02)
 
     def law(pos, vel, quat, omega, goal, heading):
         estimate = Motion(pos, vel, quat, omega)

@@ -5,17 +5,16 @@ from dataclasses import dataclass, replace
 from alula.control.mixer import mix
 from alula.control.observation import (
     ObservationKind,
-    Observer,
     heading_b,
     magnified,
-    track_disturbance,
     within_reach,
 )
+from alula.control.observer import Belief, Observer
 from alula.control.rate_loop import RateLoop, RateMemory
 from alula.control.rotation import rotation_matrix
 from alula.control.state import Goal, Motion
 from alula.kernels import Scalar, Vec, clamp, lift, where
-from alula.vehicle import Vehicle
+from alula.vehicle import Vehicle, World
 from alula.vehicle.rotors import throttle_for, thrust_fraction
 
 ACTIONS = ("thrust", "roll_rate", "pitch_rate", "yaw_rate")  # each in -1..1; thrust runs from none to twice the weight
@@ -27,7 +26,7 @@ class Memory:
     action: Vec
     throttle: Vec  # where a nominal motor would be by now
     rate: RateMemory
-    observer: Observer
+    belief: Belief
 
 
 def initial_throttle(vehicle: Vehicle, flying: Scalar) -> Vec:
@@ -36,41 +35,39 @@ def initial_throttle(vehicle: Vehicle, flying: Scalar) -> Vec:
 
 
 class Controller:
-    def __init__(self, vehicle: Vehicle, observation: ObservationKind, estimate_age_s: float) -> None:
-        self.vehicle, self.observation, self.estimate_age_s = vehicle, observation, estimate_age_s
-        self.rate_loop = RateLoop(vehicle)
+    def __init__(self, vehicle: Vehicle, observation: ObservationKind, world: World, control_dt: float) -> None:
+        self.vehicle, self.observation, self.estimate_age_s = vehicle, observation, world.estimate_age_s
+        self.rate_loop, self.observer = RateLoop(vehicle), Observer(world, control_dt)
 
     def engage(self, estimate: Motion, flying: Scalar) -> dict[str, object]:
         """Start from hover thrust, or from stopped motors."""
-        rate, observer = RateMemory(Vec.zeros(3), lift(0.0)), Observer(estimate.vel_w, Vec.zeros(3))
-        return {"memory": Memory(Vec.zeros(len(ACTIONS)), initial_throttle(self.vehicle, flying), rate, observer)}
+        rate, belief = RateMemory(Vec.zeros(3), lift(0.0)), Belief(estimate.pos_w, estimate.vel_w, Vec.zeros(3))
+        return {"memory": Memory(Vec.zeros(len(ACTIONS)), initial_throttle(self.vehicle, flying), rate, belief)}
 
     def observe(self, memory: Memory, estimate: Motion, goal: Goal, dt_s: Scalar) -> dict[str, object]:
         """Once a policy period."""
-        vehicle = self.vehicle
-        world_to_body = rotation_matrix(estimate.quat_wxyz).T
-        pos_w = estimate.pos_w + estimate.vel_w * self.estimate_age_s
+        vehicle, world_to_body = self.vehicle, rotation_matrix(estimate.quat_wxyz).T
+        precise, belief = self.observation == "precise", memory.belief
+        pos_w, vel_w = estimate.pos_w, estimate.vel_w
+        if precise:
+            motors = memory.throttle.map(lambda throttle: thrust_fraction(throttle, vehicle.propulsion))
+            thrust_m_s2 = motors.sum() * (vehicle.propulsion.full_thrust_n / vehicle.mass_kg)
+            belief = self.observer.update(belief, pos_w, vel_w, world_to_body.rows[2] * thrust_m_s2, dt_s)
+            pos_w, vel_w = belief.pos_w, belief.vel_w
+
+        offset_b = world_to_body @ within_reach(goal.pos_w - (pos_w + vel_w * self.estimate_age_s))
         observation = {
-            "vel_b": world_to_body @ estimate.vel_w,
+            "vel_b": world_to_body @ vel_w,
             "omega_b": estimate.omega_b,
             "down_b": world_to_body @ Vec([0.0, 0.0, -1.0]),
-            "goal_offset_b": world_to_body @ within_reach(goal.pos_w - pos_w),
+            **({"goal_magnified_b": magnified(offset_b)} if precise else {"goal_offset_b": offset_b}),
             "last_action": memory.action,
         }
-        if self.observation == "classic":
-            return {"memory": memory, "observation": observation}
-
-        motors = memory.throttle.map(lambda throttle: thrust_fraction(throttle, vehicle.propulsion))
-        thrust_accel_w = world_to_body.rows[2] * (motors.sum() * (vehicle.propulsion.full_thrust_n / vehicle.mass_kg))
-        observer = track_disturbance(memory.observer, estimate.vel_w, thrust_accel_w, dt_s)
-        offset_b = observation.pop("goal_offset_b")
-        observation |= {
-            "goal_magnified_b": magnified(offset_b),
-            "throttle": memory.throttle,
-            "disturbance_b": world_to_body @ observer.disturbance_w,
-            "heading_b": heading_b(goal, world_to_body),
-        }
-        return {"memory": replace(memory, observer=observer), "observation": observation}
+        if precise:
+            observation["throttle"] = memory.throttle
+            observation["disturbance_b"] = world_to_body @ belief.disturbance_w
+            observation["heading_b"] = heading_b(goal, world_to_body)
+        return {"memory": replace(memory, belief=belief), "observation": observation}
 
     def actuate(self, memory: Memory, action: Vec, omega_b: Vec, dt_s: Scalar) -> dict[str, object]:
         """On every tick, with the latest action."""

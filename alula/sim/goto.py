@@ -60,7 +60,7 @@ class GoTo:
             "alive": lift(2.0),
             "approach": -minimum(0.3 * norm(body.vel_w - _APPROACH_PER_S * (goal.pos_w - body.pos_w)), 1.5),
             "precision": -0.5 * distance_m / (distance_m + 0.05),
-            "smoothness": -0.05 * dot(change, change),
+            "smoothness": -minimum(0.5 * dot(change, change), 0.3),
             "spin": -minimum(dot(Vec([0.002, 0.002, 0.01]), body.omega_b * body.omega_b), 0.5),
             # Asking for a turn while the feet are still down tips a real vehicle over.
             "level_take_off": where(height_m < TOUCHING_M, -0.5 * norm(action[1:]), 0.0),

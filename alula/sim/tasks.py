@@ -12,7 +12,7 @@ from alula.vehicle import Vehicle
 
 
 def trace_task(settings: EnvSettings, vehicle: Vehicle) -> TaskGraphs:
-    controller = Controller(vehicle, settings.observation, settings.world.estimate_age_s)
+    controller = Controller(vehicle, settings.observation, settings.world, settings.control_dt)
     task = GoTo(vehicle, settings)
     start = partial(task.start, action_size=len(ACTIONS))
 
