@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from alula.sim.env import make_env
     from alula.vehicle import load_vehicle
 
+__version__ = "0.1.0"
 __all__ = ["AlulaError", "load_module", "load_vehicle", "make_env"]
 
 # Imported on first use: a companion computer loads modules with no torch, Genesis or TVM installed.

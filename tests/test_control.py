@@ -6,9 +6,10 @@ from scipy.spatial.transform import Rotation
 
 from alula.control.controller import Controller
 from alula.control.mixer import mix
+from alula.control.observer import Belief, Observer
 from alula.control.rotation import rotation_matrix, turned
 from alula.control.state import Goal, Motion
-from alula.kernels import concat, lift
+from alula.kernels import Vec, concat, lift
 from alula.vehicle import World, builtin_names, load_vehicle
 from alula.vehicle.rotors import throttle_for, thrust_fraction
 
@@ -135,3 +136,22 @@ def test_observation_is_unchanged_by_moving_and_turning_the_whole_scene(kind):
         kind, turn.apply(pos) + shift, turn.apply(vel), turn * attitude, omega, turn.apply(goal) + shift, heading + yaw
     )
     np.testing.assert_allclose(moved, observe(kind, pos, vel, attitude, omega, goal, heading), atol=2e-5)
+
+
+def test_the_observer_finds_a_steady_force_and_ignores_a_jump_in_the_estimate():
+    observer, push_w = Observer(World(), 0.02), np.array([1.0, -0.5, 2.0])
+
+    def law(belief, measured):
+        hover_w = Vec([0, 0, 9.81])
+        after = observer.update(
+            Belief(belief[:3], belief[3:6], belief[6:]), measured[:3], measured[3:], hover_w, lift(0.02)
+        )
+        return {"belief": concat(after.pos_w, after.vel_w, after.disturbance_w)}
+
+    belief, speed_errors = np.zeros((1, 9)), []
+    for time_s in np.arange(1, 200) * 0.02:
+        pos_w, vel_w = push_w * time_s**2 / 2 + 10 * (time_s > 2), push_w * time_s
+        belief = run_law(law, belief=belief, measured=[[*pos_w, *vel_w]])["belief"]
+        speed_errors.append(np.abs(belief[0, 3:6] - vel_w).max())
+    np.testing.assert_allclose(belief[0], [*pos_w, *vel_w, *push_w], atol=0.01)
+    assert max(speed_errors[90:]) < 0.2  # differencing the jump would give 500 m/s

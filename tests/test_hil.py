@@ -41,7 +41,7 @@ def failed_checks(module, log):
 
 def tour_with(module, link):
     settings = RunSettings(engine="fused", world=module.task().world.nominal())
-    return fly(TOUR, link, module, BenchPlant(module.vehicle, module.flight.sim_dt, settings))[0]
+    return fly(TOUR, link, module, BenchPlant(module.vehicle, module.task().sim_dt, settings))[0]
 
 
 def test_the_demo_flies_the_tour(demo):
@@ -51,6 +51,7 @@ def test_the_demo_flies_the_tour(demo):
     distances_m = np.linalg.norm(log.truth[-250:, :3] - TOUR.legs[-1].goal_w, axis=1)
     assert tour["final_error_m"] == pytest.approx(distances_m.mean()) and tour["final_error_m"] <= 0.005
     assert (log.estimate - log.truth)[-250:, 10:].std() > 0.06  # the noise was on
+    assert np.diff(log.motors[-250::5], axis=0).std() < 0.1  # and it does not reach the motors as chatter
     evidence = json.loads(next(demo.module.glob("evidence/*/result.json")).read_text())
     assert evidence["module_hash"] == demo.result["compile"]["hash"]
     report = (demo.hil / "report.html").read_text()

@@ -94,11 +94,11 @@ def test_loading_a_module_and_talking_mavlink_import_nothing_heavy(demo):
     assert "alula.firmware_bridge.module" in imported and not {"torch", "genesis", "tvm"} & set(imported)
 
 
-@pytest.mark.parametrize("name", ["alula_module.c", "firmware.elf", "task.json"])
+@pytest.mark.parametrize("name", ["alula_module.c", "firmware.elf", "task.json", "manifest.json"])
 def test_a_changed_module_is_refused(demo, name, tmp_path):
     shutil.copytree(demo.module, tmp_path / "module")
-    with (tmp_path / "module" / name).open("ab") as file:
-        file.write(b" ")
+    path = tmp_path / "module" / name
+    path.write_bytes(path.read_bytes().replace(b"crazyflie", b"other") + b" ")
     with pytest.raises(AlulaError, match=f"{name} has changed"):
         load_module(tmp_path / "module")
 

@@ -77,16 +77,11 @@ def test_without_a_warm_start_every_step_is_in_genesis():
     assert list(plan_iterations(resolve_training({"warm_start": False})[0])) == ["genesis"]
 
 
-def test_training_runs_on_the_torch_form(tmp_path):
-    choices = {
-        "engine": "fused",
-        "kernels": "torch",
-        "steps": 512,
-        "episodes": 4,
-        "episode_s": 1,
-        "ppo": {"num_envs": 16},
-    }
-    assert train(choices, tmp_path / "run").steps == {"fused": 512, "genesis": 0}
+def test_the_torch_form_trains_without_tvm_or_genesis(tmp_path):
+    program = "import sys; sys.modules.update(tvm=None, genesis=None); from alula.cli import app; app()"
+    settings = ["engine=fused", "kernels=torch", "steps=512", "episodes=4", "episode_s=1", "ppo.num_envs=16"]
+    output = subprocess.check_output([sys.executable, "-c", program, "train", *settings, "--json"], cwd=tmp_path)
+    assert json.loads(output)["steps"] == {"fused": 512, "genesis": 0}
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -12,9 +12,9 @@ from alula.compile.onnx_reader import load_onnx, read_network
 from alula.compile.quantise import as_float32, quantise
 from alula.control.task_graphs import TaskGraphs
 from alula.errors import AlulaError
-from alula.files import atomic, require_unused, write_json
+from alula.files import atomic, require_unused
 from alula.firmware_bridge.cortex import FLASH_BYTES
-from alula.firmware_bridge.manifest import MANIFEST, Flight, Manifest, file_hashes, module_hash
+from alula.firmware_bridge.manifest import Flight, Manifest, write_manifest
 from alula.firmware_bridge.module import HostBuild
 from alula.terminal import waiting
 from alula.train.onnx_policy import stored_with
@@ -61,10 +61,8 @@ def compile_policy(source: Path, out: Path, *, target: str = "cortex-m4", calibr
         accuracy = action_error(reference, host.policy, trials) | (
             closed_loop.compare(host.policy) if closed_loop else {}
         )
-        files = file_hashes(draft, [path.name for path in draft.iterdir()])
-        manifest = Manifest(
-            hash=module_hash(files),
-            files=files,
+        return write_manifest(
+            draft,
             target="cortex-m4",
             precision="float32" if samples is None else "int8",
             inputs=inputs,
@@ -74,8 +72,6 @@ def compile_policy(source: Path, out: Path, *, target: str = "cortex-m4", calibr
             accuracy=accuracy,
             flight=_flight(task) if task else None,
         )
-        write_json(draft / MANIFEST, manifest.model_dump(mode="json"))
-    return manifest
 
 
 def _load(source: Path) -> onnx.ModelProto:

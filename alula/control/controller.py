@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 
 from alula.control.mixer import mix
 from alula.control.observation import (
+    REACH_M,
     ObservationKind,
     heading_b,
     magnified,
-    within_reach,
 )
 from alula.control.observer import Belief, Observer
 from alula.control.rate_loop import RateLoop, RateMemory
 from alula.control.rotation import rotation_matrix
 from alula.control.state import Goal, Motion
-from alula.kernels import Scalar, Vec, clamp, lift, where
+from alula.kernels import Scalar, Vec, clamp, lift, limited, where
 from alula.vehicle import Vehicle, World
 from alula.vehicle.rotors import throttle_for, thrust_fraction
 
@@ -41,7 +41,7 @@ class Controller:
 
     def engage(self, estimate: Motion, flying: Scalar) -> dict[str, object]:
         """Start from hover thrust, or from stopped motors."""
-        rate, belief = RateMemory(Vec.zeros(3), lift(0.0)), Belief(estimate.pos_w, estimate.vel_w, Vec.zeros(3))
+        rate, belief = RateMemory(Vec.zeros(3), lift(0.0)), self.observer.start(estimate.pos_w, estimate.vel_w)
         return {"memory": Memory(Vec.zeros(len(ACTIONS)), initial_throttle(self.vehicle, flying), rate, belief)}
 
     def observe(self, memory: Memory, estimate: Motion, goal: Goal, dt_s: Scalar) -> dict[str, object]:
@@ -55,7 +55,7 @@ class Controller:
             belief = self.observer.update(belief, pos_w, vel_w, world_to_body.rows[2] * thrust_m_s2, dt_s)
             pos_w, vel_w = belief.pos_w, belief.vel_w
 
-        offset_b = world_to_body @ within_reach(goal.pos_w - (pos_w + vel_w * self.estimate_age_s))
+        offset_b = world_to_body @ limited(goal.pos_w - (pos_w + vel_w * self.estimate_age_s), REACH_M)
         observation = {
             "vel_b": world_to_body @ vel_w,
             "omega_b": estimate.omega_b,

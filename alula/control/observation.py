@@ -3,15 +3,11 @@
 from typing import Literal
 
 from alula.control.state import Goal
-from alula.kernels import Mat, Vec, cos, dot, maximum, norm, sin, sqrt
+from alula.kernels import Mat, Vec, cos, dot, sin, sqrt
 
 ObservationKind = Literal["precise", "classic"]
 
 REACH_M = 1.5  # policies train on goals this near, so a farther one is shown at this distance
-
-
-def within_reach(offset: Vec) -> Vec:
-    return offset * (REACH_M / maximum(norm(offset), REACH_M))
 
 
 def magnified(offset: Vec) -> Vec:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alula.kernels import Scalar, Vec, clamp
+from alula.kernels import Scalar, Vec, limited
 from alula.vehicle import GRAVITY_M_S2, World
 
 _MEASUREMENT_NOISE = ("position_noise_m", "velocity_noise_m_s")
@@ -41,6 +41,11 @@ class Observer:
             gain = covariance[:, :2] @ np.linalg.inv(covariance[:2, :2] + noise)
             covariance -= gain @ covariance[:2]
         self.gain: list[list[float]] = gain.tolist()
+        self.period_s = dt_s
+
+    def start(self, pos_w: Vec, vel_w: Vec) -> Belief:
+        """As of one period ago, since an update follows at once."""
+        return Belief(pos_w - vel_w * self.period_s, vel_w, Vec.zeros(3))
 
     def update(self, belief: Belief, pos_w: Vec, vel_w: Vec, thrust_accel_w: Vec, dt_s: Scalar) -> Belief:
         accel_w = thrust_accel_w + Vec([0.0, 0.0, -GRAVITY_M_S2]) + belief.disturbance_w
@@ -51,10 +56,9 @@ class Observer:
         )
         pos_miss_w, vel_miss_w = pos_w - predicted[0], vel_w - predicted[1]
         # A position far from the prediction is a jump in the estimate: take it, but do not mistake it for speed.
-        plausible_w = pos_miss_w.map(clamp, -_MAX_MISS_M, _MAX_MISS_M)
+        plausible_w = limited(pos_miss_w, _MAX_MISS_M)
         new_pos_w, new_vel_w, disturbance_w = (
             value + by_pos * plausible_w + by_vel * vel_miss_w
             for value, (by_pos, by_vel) in zip(predicted, self.gain, strict=True)
         )
-        limit = _MAX_DISTURBANCE_M_S2
-        return Belief(new_pos_w + (pos_miss_w - plausible_w), new_vel_w, disturbance_w.map(clamp, -limit, limit))
+        return Belief(new_pos_w + (pos_miss_w - plausible_w), new_vel_w, limited(disturbance_w, _MAX_DISTURBANCE_M_S2))

@@ -1,13 +1,14 @@
 """What a module says about itself, and the hashes that tie its files together."""
 
 import hashlib
+import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import StringConstraints
 
 from alula.errors import AlulaError
-from alula.files import read_bytes, read_json
+from alula.files import read_bytes, read_json, write_json
 from alula.schema import Schema
 from alula.vehicle import Vehicle
 
@@ -47,7 +48,7 @@ class Flight(Schema):
 
 class Manifest(Schema):
     format_version: Literal[1] = 1
-    hash: str  # of `files`
+    hash: str  # of everything else here, and so of every file
     files: dict[FileName, str]  # SHA-256
     target: Literal["cortex-m4"]
     precision: Literal["int8", "float32"]
@@ -59,12 +60,21 @@ class Manifest(Schema):
     flight: Flight | None
 
 
-def file_hashes(directory: Path, names: list[str]) -> dict[str, str]:
+def _file_hashes(directory: Path, names: list[str]) -> dict[str, str]:
     return {name: hashlib.sha256(read_bytes(directory / name, _MAX_FILE_BYTES)).hexdigest() for name in sorted(names)}
 
 
-def module_hash(files: dict[str, str]) -> str:
-    return hashlib.sha256("".join(f"{digest}  {name}\n" for name, digest in files.items()).encode()).hexdigest()
+def _module_hash(values: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(values | {"hash": ""}, sort_keys=True).encode()).hexdigest()
+
+
+def write_manifest(directory: Path, **fields: Any) -> Manifest:
+    """Seal a directory that holds a module's other files."""
+    files = _file_hashes(directory, [path.name for path in directory.iterdir()])
+    values = Manifest(hash="", files=files, **fields).model_dump(mode="json")
+    values["hash"] = _module_hash(values)
+    write_json(directory / MANIFEST, values)
+    return Manifest.model_validate(values)
 
 
 def is_module(path: Path) -> bool:
@@ -77,10 +87,11 @@ def read_manifest(directory: Path) -> Manifest:
         raise AlulaError(
             f"{directory} is not a module: it has no {MANIFEST}. Make one with: alula compile RUN --out MODULE"
         )
-    manifest = Manifest.parse(read_json(directory / MANIFEST), directory / MANIFEST)
-    found = file_hashes(directory, [HEADER, SOURCE, OBJECT, FIRMWARE, *([TASK] if manifest.flight else [])])
+    values = read_json(directory / MANIFEST)
+    manifest = Manifest.parse(values, directory / MANIFEST)
+    found = _file_hashes(directory, [HEADER, SOURCE, OBJECT, FIRMWARE, *([TASK] if manifest.flight else [])])
     changed = [name for name, digest in found.items() if manifest.files.get(name) != digest]
-    if changed or manifest.hash != module_hash(found):
+    if changed or manifest.hash != _module_hash(values):
         raise AlulaError(
             f"{directory / (changed or [MANIFEST])[0]} has changed since it was compiled. Compile it again."
         )

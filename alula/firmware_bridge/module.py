@@ -60,18 +60,17 @@ class Module(HostBuild):
             self._state, self._setpoint, self._motors = arrays
             self._pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
 
-    @property
-    def flight(self) -> Flight:
+    def require_flight(self) -> Flight:
         if not self.manifest.flight:
             raise AlulaError(f"{self.directory} is a bare network: it has no vehicle and cannot fly. Compile a run.")
         return self.manifest.flight
 
     @property
     def vehicle(self) -> Vehicle:
-        return self.flight.vehicle
+        return self.require_flight().vehicle
 
     def task(self) -> TaskGraphs:
-        _ = self.flight
+        self.require_flight()
         return TaskGraphs.parse(read_json(self.directory / TASK), self.directory / TASK)
 
     @property
@@ -99,7 +98,7 @@ class Module(HostBuild):
         heading_rad: float = 0.0,
     ) -> NDArray[np.float32]:
         """One tick, at 100 Hz to 1 kHz. Returns fractions of full thrust, in the order of `vehicle.rotors`."""
-        _ = self.flight
+        self.require_flight()
         self._state[:3], self._state[3:6] = _floats("pos_w", pos_w, 3), _floats("vel_w", vel_w, 3)
         self._state[6:10], self._state[10:] = _floats("quat_wxyz", quat_wxyz, 4), _floats("omega_b", omega_b, 3)
         self._setpoint[:3] = _floats("setpoint", setpoint(time_s) if callable(setpoint) else setpoint, 3)

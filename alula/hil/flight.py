@@ -32,7 +32,7 @@ class FlightLog:
 
 def fly(scenario: Scenario, link: BenchLink, shadow: Module, plant: "BenchPlant") -> tuple[FlightLog, float]:
     """Returns the log, and the wall-clock seconds that the flight took."""
-    dt_s, rotors = shadow.flight.sim_dt, len(shadow.vehicle.rotors)
+    dt_s, rotors = shadow.require_flight().sim_dt, len(shadow.vehicle.rotors)
     durations_s = [scenario.disarmed_s, *(leg.duration_s for leg in scenario.legs)]
     legs = np.repeat(np.arange(DISARMED, len(scenario.legs)), [round(duration / dt_s) for duration in durations_s])
     truth, estimate, motors, host_motors = (

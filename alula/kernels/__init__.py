@@ -5,7 +5,7 @@ from alula.kernels.graph import Graph
 from alula.kernels.random import Random
 from alula.kernels.scalar import Number, Scalar, lift, where
 from alula.kernels.trace import apply, choose, trace
-from alula.kernels.vector import Mat, Vec, concat, cross, dot, norm
+from alula.kernels.vector import Mat, Vec, concat, cross, dot, limited, norm
 
 __all__ = [
     "Graph",
@@ -24,6 +24,7 @@ __all__ = [
     "exp",
     "is_finite",
     "lift",
+    "limited",
     "maximum",
     "minimum",
     "norm",

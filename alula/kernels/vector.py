@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from typing import overload
 
-from alula.kernels.functions import sqrt
+from alula.kernels.functions import maximum, sqrt
 from alula.kernels.scalar import Number, Scalar, lift
 
 
@@ -92,6 +92,11 @@ def dot(a: Vec, b: Vec) -> Scalar:
 
 def norm(vector: Vec) -> Scalar:
     return sqrt(dot(vector, vector))
+
+
+def limited(vector: Vec, length: float) -> Vec:
+    """The same direction, at no more than `length`."""
+    return vector * (length / maximum(norm(vector), length))
 
 
 def cross(a: Vec, b: Vec) -> Vec:

@@ -3,7 +3,10 @@
 import math
 from dataclasses import dataclass
 
+from alula.errors import AlulaError
 from alula.kernels import Scalar, Vec, maximum
+
+_MAX_SLOTS = 128
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,10 @@ class DelayLine:
     @staticmethod
     def filled(fill: Vec, delay_s: Scalar, longest_s: float, dt_s: float) -> "DelayLine":
         slots = math.ceil(longest_s / dt_s - 1e-9) + 1
+        if slots > _MAX_SLOTS:
+            raise AlulaError(
+                f"A delay of {longest_s:g} s is more than {_MAX_SLOTS} steps. Shorten it, or raise sim_dt."
+            )
         weights = Vec(maximum(1 - abs(delay_s / dt_s - slot), 0.0) for slot in range(slots))
         return DelayLine(weights, tuple(fill * weights[slot:].sum() for slot in range(1, slots)))
 

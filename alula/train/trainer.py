@@ -7,13 +7,13 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 import yaml
 
+from alula import __version__
 from alula.control.task_graphs import TaskGraphs
 from alula.errors import CheckFailedError, StoppedError
 from alula.files import atomic, require_unused, write, write_json
@@ -145,7 +145,7 @@ def _shortfall(result: Score) -> float:
 
 def _create_run(out: Path, settings: TrainSettings, task: TaskGraphs) -> Run:
     record = Record(
-        alula_version=version("alula"),
+        alula_version=__version__,
         engine=settings.engine,
         seed=settings.seed,
         episodes=settings.episodes,
