@@ -36,7 +36,7 @@ def link_firmware(module: Path, *, bench: bool) -> None:
         return
     includes: list[str | Path] = ["-I", module, "-isystem", C_DIRECTORY / "libc", "-isystem", _mavlink_headers()]
     sources = [C_DIRECTORY / "bench.c", C_DIRECTORY / "stm32f405.c", module / OBJECT]
-    linking = [f"-Wl,-T,{script}", "-Wl,--entry=reset", "-Wl,--gc-sections", "-Wl,--strip-debug"]
+    linking = [f"-Wl,-T,{script}", "-Wl,--entry=reset", "-Wl,--gc-sections"]
     zig("cc", *_CORTEX_M4, *FLIGHT_C_FLAGS, *includes, *linking, *sources, "-o", module / FIRMWARE)
 
 
