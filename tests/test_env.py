@@ -87,7 +87,7 @@ def test_falling_to_the_ground_is_a_failure_and_the_row_restarts_at_once(engine)
     for step in range(150):
         observation, _, done, info = env.step(torch.tensor([[0.8 if step < 25 else -1, 0, 0, 0]] * 16))
         assert not info["time_outs"].any() and not info["success"].any() and (step > 25 or not done.any())
-        assert not observation[done, 9:13].any()  # the last action of a new episode
+        assert not observation[done, 12:16].any()  # the last action of a new episode
         ended |= done
     assert ended.all()
 

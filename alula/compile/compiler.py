@@ -48,19 +48,14 @@ def compile_policy(source: Path, out: Path, *, target: str = "cortex-m4", calibr
         from alula.compile.emit import emit  # TVM loads only once the input is known to be good
 
         draft.mkdir()
-        emit(
-            draft,
-            as_float32(network) if samples is None else quantise(network, samples.astype(float)),
-            inputs,
-            outputs,
-            task,
-        )
+        layers = as_float32(network) if samples is None else quantise(network, samples.astype(float))
+        emit(draft, layers, inputs, outputs, task)
         host, rng = HostBuild(draft), np.random.default_rng(0)
         trials = rng.normal(size=(_COMPARED_ROWS, inputs)) if samples is None else rng.permutation(samples)
         trials = trials[:_COMPARED_ROWS].astype(np.float32)
-        accuracy = action_error(reference, host.policy, trials) | (
-            closed_loop.compare(host.policy) if closed_loop else {}
-        )
+        accuracy = action_error(reference, host.policy, trials)
+        if closed_loop:
+            accuracy |= closed_loop.compare(host.policy)
         return write_manifest(
             draft,
             target="cortex-m4",
@@ -83,10 +78,8 @@ def _load(source: Path) -> onnx.ModelProto:
 
 
 def _require_fit(network: list[Dense], bytes_per_weight: int) -> None:
-    needed, room = (
-        sum(d.weight.size * bytes_per_weight + 16 * len(d.bias) for d in network),
-        FLASH_BYTES - _BENCH_FLASH_BYTES,
-    )
+    needed = sum(layer.weight.size * bytes_per_weight + 16 * len(layer.bias) for layer in network)
+    room = FLASH_BYTES - _BENCH_FLASH_BYTES
     if needed > room:
         advice = " With --calibration its weights take a quarter of that." * (bytes_per_weight == 4)
         raise AlulaError(

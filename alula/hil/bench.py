@@ -31,7 +31,8 @@ def run_bench(
     scenarios, module = choose_scenarios(scenario), load_module(path)
     task, evidence = module.task(), timestamped(path / "evidence")
     out = out or evidence
-    require_unused(out)
+    for directory in (out, evidence):
+        require_unused(directory)
 
     from alula.hil.plant import BenchPlant  # torch and Genesis load only once the input is known to be good
     from alula.sim.settings import RunSettings

@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from functools import cache
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -33,16 +33,9 @@ def require_system_libraries() -> None:
             ) from None
 
 
-@cache
-def _genesis() -> Any:
-    require_system_libraries()
-    import genesis
-
-    return genesis
-
-
 def _start_genesis(device: str) -> Any:
-    gs = _genesis()
+    import genesis as gs
+
     if not gs._initialized:
         gs.init(backend=getattr(gs, device), logging_level="error")
     if gs.device.type != device:
@@ -65,7 +58,8 @@ class GenesisScene:
     """All vehicles share one scene configuration, because Genesis compiles each new one for minutes."""
 
     def __init__(self, vehicle: Vehicle, num_envs: int, dt_s: float, device: str) -> None:
-        with waiting("Starting Genesis (the first time on a machine, it compiles its kernels for about two minutes)"):
+        notice = "Starting Genesis (on its first use on a machine, it compiles for two or three minutes)"
+        with nullcontext() if "genesis" in sys.modules else waiting(notice):
             gs = _start_genesis(device)
             self.scene = gs.Scene(
                 sim_options=gs.options.SimOptions(dt=dt_s, gravity=(0.0, 0.0, -GRAVITY_M_S2)),

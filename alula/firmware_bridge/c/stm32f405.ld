@@ -10,5 +10,5 @@ SECTIONS {
     .bss : { bss_start = .; *(.bss*) . = ALIGN(4); bss_end = .; } > RAM
     data_load = LOADADDR(.data);
     stack_top = ORIGIN(RAM) + LENGTH(RAM);
-    /DISCARD/ : { *(.ARM.exidx*) *(.ARM.extab*) }
+    /DISCARD/ : { *(.ARM.exidx*) *(.ARM.extab*) *(.debug*) } /* debug data would hold the paths of this machine */
 }
