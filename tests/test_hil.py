@@ -16,8 +16,8 @@ from alula.firmware_bridge.manifest import Manifest
 from alula.hil.flight import FlightLog, fly
 from alula.hil.plant import BenchPlant
 from alula.hil.report import render_report
-from alula.hil.scenarios import SCENARIOS
-from alula.hil.verdict import HilResult, judge
+from alula.hil.scenarios import SCENARIOS, Leg
+from alula.hil.verdict import HilResult, judge, tilts_deg
 from alula.sim.settings import RunSettings
 
 TOUR = SCENARIOS["tour"]
@@ -39,9 +39,9 @@ def failed_checks(module, log):
     return [check.name for check in judge(TOUR, log, module.vehicle, module.task().world).checks if not check.passed]
 
 
-def tour_with(module, link):
+def tour_with(module, link, scenario=TOUR):
     settings = RunSettings(engine="fused", world=module.task().world.nominal())
-    return fly(TOUR, link, module, BenchPlant(module.vehicle, module.task().sim_dt, settings))[0]
+    return fly(scenario, link, module, BenchPlant(module.vehicle, module.task().sim_dt, settings))[0]
 
 
 def test_the_demo_flies_the_tour(demo):
@@ -149,3 +149,10 @@ def test_a_name_with_markup_stays_text_in_the_report(demo):
     result = HilResult.parse(json.loads((demo.hil / "result.json").read_text()), "result")
     html = render_report(result, Manifest.parse(manifest, path), [])
     assert "&lt;script&gt;" in html and "<script>" not in html
+
+
+def test_take_off_is_upright_even_towards_a_goal_far_to_one_side(demo, board):
+    sideways = TOUR.model_copy(update={"legs": (Leg(goal_w=(-3, 3, 0.5), duration_s=2),)})
+    log = tour_with(load_module(demo.module), BenchLink(board.exchange), sideways)
+    low = log.truth[:, 2] < 0.1
+    assert not low[-1] and log.truth[-1, 1] > 0.5 and tilts_deg(log)[low].max() < 15

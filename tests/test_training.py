@@ -40,7 +40,7 @@ def test_the_default_policy_succeeds_in_genesis(demo):
     "change", [{"motor_lag_factor": 2}, {"delay_s": 0.04}, {"thrust_factor": 0.75}, {"thrust_factor": 1.25}], ids=str
 )
 def test_the_default_module_stays_airborne_at_its_margins(demo, change):
-    assert evaluate(demo.module, {"engine": "fused", "episodes": 512, "world": NOMINAL | change}).failure <= 0.005
+    assert evaluate(demo.module, {"engine": "fused", "world": NOMINAL | change}).failure <= 0.002
 
 
 def test_a_run_holds_its_files_and_both_exports_agree(demo):

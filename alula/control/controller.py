@@ -13,12 +13,14 @@ from alula.control.observer import Belief, Observer
 from alula.control.rate_loop import RateLoop, RateMemory
 from alula.control.rotation import rotation_matrix
 from alula.control.state import Goal, Motion
-from alula.kernels import Scalar, Vec, clamp, lift, limited, where
+from alula.kernels import Scalar, Vec, choose, clamp, lift, limited, where
 from alula.vehicle import Vehicle, World
 from alula.vehicle.rotors import throttle_for, thrust_fraction
 
 ACTIONS = ("thrust", "roll_rate", "pitch_rate", "yaw_rate")  # each in -1..1; thrust runs from none to twice the weight
 MAX_RATES_RAD_S = (6.0, 6.0, 2.0)
+_TAKE_OFF_M = 0.15
+_CLEARED = -1e9
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Memory:
     throttle: Vec  # where a nominal motor would be by now
     rate: RateMemory
     belief: Belief
+    clear_height_m: Scalar  # a take-off goes straight up until it has passed this
 
 
 def initial_throttle(vehicle: Vehicle, flying: Scalar) -> Vec:
@@ -42,7 +45,9 @@ class Controller:
     def engage(self, estimate: Motion, flying: Scalar) -> dict[str, object]:
         """Start from hover thrust, or from stopped motors."""
         rate, belief = RateMemory(Vec.zeros(3), lift(0.0)), self.observer.start(estimate.pos_w, estimate.vel_w)
-        return {"memory": Memory(Vec.zeros(len(ACTIONS)), initial_throttle(self.vehicle, flying), rate, belief)}
+        clear_height_m = where(flying, _CLEARED, estimate.pos_w[2] + _TAKE_OFF_M)
+        throttle = initial_throttle(self.vehicle, flying)
+        return {"memory": Memory(Vec.zeros(len(ACTIONS)), throttle, rate, belief, clear_height_m)}
 
     def observe(self, memory: Memory, estimate: Motion, goal: Goal, dt_s: Scalar) -> dict[str, object]:
         """Once a policy period."""
@@ -55,7 +60,11 @@ class Controller:
             belief = self.observer.update(belief, pos_w, vel_w, world_to_body.rows[2] * thrust_m_s2, dt_s)
             pos_w, vel_w = belief.pos_w, belief.vel_w
 
-        offset_b = world_to_body @ limited(goal.pos_w - (pos_w + vel_w * self.estimate_age_s), REACH_M)
+        # The policy cannot see the ground, and would lean towards a distant goal with its feet still down.
+        taking_off = pos_w[2] < memory.clear_height_m
+        memory = replace(memory, belief=belief, clear_height_m=where(taking_off, memory.clear_height_m, _CLEARED))
+        offset_w = goal.pos_w - (pos_w + vel_w * self.estimate_age_s)
+        offset_b = world_to_body @ limited(choose(taking_off, Vec([0.0, 0.0, offset_w[2]]), offset_w), REACH_M)
         observation = {
             "vel_b": world_to_body @ vel_w,
             "omega_b": estimate.omega_b,
@@ -67,7 +76,7 @@ class Controller:
             observation["throttle"] = memory.throttle
             observation["disturbance_b"] = world_to_body @ belief.disturbance_w
             observation["heading_b"] = heading_b(goal, world_to_body)
-        return {"memory": replace(memory, belief=belief), "observation": observation}
+        return {"memory": memory, "observation": observation}
 
     def actuate(self, memory: Memory, action: Vec, omega_b: Vec, dt_s: Scalar) -> dict[str, object]:
         """On every tick, with the latest action."""

@@ -17,6 +17,7 @@ _START_SPEED_M_S = 1.0
 _START_TILT_RAD = math.radians(45)
 _GOAL_HEIGHT_M = 4.0  # for starts in the air, which have room to recover
 _LOST_M = 3.0
+_TIP_PER_ARM = 1.5  # about how far out a propeller's tip is
 _APPROACH_PER_S = 2.0  # a wanted velocity answers to an action far sooner than a position does
 
 
@@ -55,6 +56,8 @@ class GoTo:
         world_to_body = rotation_matrix(body.quat_wxyz).T
         distance_m = norm(goal.pos_w - body.pos_w)
         height_m = body.pos_w[2] - self.vehicle.rest_height_m
+        up_b = world_to_body @ Vec([0.0, 0.0, 1.0])
+        sin_tilt = norm(up_b[:2])
         change = action - progress.last_action
         reward = {
             "alive": lift(2.0),
@@ -62,14 +65,14 @@ class GoTo:
             "precision": -0.5 * distance_m / (distance_m + 0.05),
             "smoothness": -minimum(0.5 * dot(change, change), 0.3),
             "spin": -minimum(dot(Vec([0.002, 0.002, 0.01]), body.omega_b * body.omega_b), 0.5),
-            # Asking for a turn while the feet are still down tips a real vehicle over.
-            "level_take_off": where(height_m < TOUCHING_M, -0.5 * norm(action[1:]), 0.0),
+            # Turning before it is clear of the ground tips a real vehicle over.
+            "level_take_off": where(progress.airborne, 0.0, -0.7 * norm(action[1:]) - 1.5 * sin_tilt),
         }
         if self.settings.observation == "precise":  # the classic observation has no heading to hold
             reward["heading"] = -0.1 * norm(heading_b(goal, world_to_body) - Vec([1.0, 0.0]))
 
         arm_m = max(math.hypot(*rotor.pos_b[:2]) for rotor in self.vehicle.rotors)
-        toppled = (world_to_body.rows[2][2] < 0.5) & (height_m < arm_m)
+        toppled = ((up_b[2] < 0.5) & (height_m < arm_m)) | (body.pos_w[2] < _TIP_PER_ARM * arm_m * sin_tilt)
         came_down = progress.airborne & (height_m < TOUCHING_M)
         held_s = where(distance_m <= SUCCESS_RADIUS_M, progress.held_s + self.settings.control_dt, 0.0)
         return {
