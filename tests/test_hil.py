@@ -63,11 +63,11 @@ def test_the_same_module_flies_the_same_trajectory_again(demo, tmp_path):
     np.testing.assert_array_equal(stored_log(tmp_path / "again").truth, stored_log(demo.hil).truth)
 
 
-def test_one_changed_weight_in_the_firmware_is_caught(demo, board):
+def test_one_changed_bit_in_the_network_of_the_firmware_is_caught(demo, board):
     stream = max(address for name, address in board.symbols.items() if name.endswith("_data") and "table" in name)
     tables = sorted(address for name, address in board.symbols.items() if name.endswith("_data") and address < stream)
-    weight = tables[-1] + 16 + 64  # in the last layer's stream, past its biases
-    board.cpu.mem_write(weight, bytes([board.cpu.mem_read(weight, 1)[0] ^ 1]))
+    bias = tables[-1]  # the last layer's first; a weight might belong to a neuron that never fires on the tour
+    board.cpu.mem_write(bias, bytes([board.cpu.mem_read(bias, 1)[0] ^ 1]))
     module = load_module(demo.module)
     assert failed_checks(module, tour_with(module, BenchLink(board.exchange))) == [
         "Firmware and host build agree bit for bit"
@@ -127,9 +127,9 @@ def test_the_wire_is_mavlink_2_in_north_east_down(board):
     assert send(mav.command_long_encode(1, 1, 400, 0, 1, *[0] * 6))[-1].result == mavlink.MAV_RESULT_ACCEPTED
     send(mav.set_position_target_local_ned_encode(0, 1, 1, 1, 0xDF8, 0, 1, -5, *[0] * 8))  # 1 m to the east
     for tick in range(60):
-        motors = send(mav.odometry_encode(4000 * tick, 1, 1, 0, 0, -5, [1, 0, 0, 0], *[0] * 6, [0] * 21, [0] * 21))[
-            0
-        ].controls
+        down_m = -5 if tick else -4.5  # the first sample is where it takes off from
+        state = mav.odometry_encode(4000 * tick, 1, 1, 0, 0, down_m, [1, 0, 0, 0], *[0] * 6, [0] * 21, [0] * 21)
+        motors = send(state)[0].controls
     front_right, rear_right, rear_left, front_left = motors[:4]
     assert rear_left + front_left > front_right + rear_right + 0.05  # facing north, it rolls to the right
 
