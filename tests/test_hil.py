@@ -64,10 +64,9 @@ def test_the_same_module_flies_the_same_trajectory_again(demo, tmp_path):
 
 
 def test_one_changed_bit_in_the_network_of_the_firmware_is_caught(demo, board):
-    stream = max(address for name, address in board.symbols.items() if name.endswith("_data") and "table" in name)
-    tables = sorted(address for name, address in board.symbols.items() if name.endswith("_data") and address < stream)
-    bias = tables[-1]  # the last layer's first; a weight might belong to a neuron that never fires on the tour
-    board.cpu.mem_write(bias, bytes([board.cpu.mem_read(bias, 1)[0] ^ 1]))
+    # The last table belongs to the output layer; an earlier one might hit a neuron that never fires on the tour.
+    address = max(address for name, address in board.symbols.items() if name.endswith("_data") and "table" in name)
+    board.cpu.mem_write(address, bytes([board.cpu.mem_read(address, 1)[0] ^ 1]))
     module = load_module(demo.module)
     assert failed_checks(module, tour_with(module, BenchLink(board.exchange))) == [
         "Firmware and host build agree bit for bit"
