@@ -1,8 +1,9 @@
 """The `alula` command. Each command imports what it needs when it runs, which keeps `--help` quick."""
 
-import typer
+import pkgutil
+from importlib import import_module
 
-from alula.cli import compile, demo, eval, hil, identify, propeller, track, train, vehicle
+import typer
 
 app = typer.Typer(
     help="Train a multirotor controller, compile it for a flight controller, and prove it in the loop.",
@@ -11,12 +12,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("demo")(demo.command)
-app.command("train")(train.command)
-app.command("eval")(eval.command)
-app.command("compile")(compile.command)
-app.command("hil")(hil.command)
-app.command("identify")(identify.command)
-app.command("propeller")(propeller.command)
-app.add_typer(vehicle.app, name="vehicle")
-app.add_typer(track.app, name="track")
+
+# A file here is a command of its own name: a function `command`, or a group `app`.
+for _found in pkgutil.iter_modules(__path__):
+    _file = import_module(f"{__name__}.{_found.name}")
+    if hasattr(_file, "command"):
+        app.command(_found.name)(_file.command)
+    elif hasattr(_file, "app"):
+        app.add_typer(_file.app, name=_found.name)

@@ -1,0 +1,1 @@
+"""Preflight, missions and flights. It needs none of torch, Genesis or TVM."""

@@ -1,0 +1,1 @@
+"""Videos, the viewer, recordings and plots."""
