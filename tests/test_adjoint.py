@@ -17,7 +17,8 @@ from alula.sim.goto import GoTo
 from alula.sim.tasks import trace_task
 from alula.train.agent import Agent
 from alula.train.bptt import Bptt
-from alula.train.settings import BpttSettings, resolve_training
+from alula.train.options import BpttSettings
+from alula.train.settings import resolve_training
 
 
 def pulled_back(law, x, weights, form):

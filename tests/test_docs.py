@@ -9,7 +9,8 @@ from bench_helpers import flown
 from alula.control.limits import Limits
 from alula.firmware_bridge.status import Phase, Reason
 from alula.hil.scenario import Event, Packets, PassLimits, Scenario, Start, built_in_scenarios, load_scenario
-from alula.train.settings import BpttSettings, CurriculumSettings, Level, NetworkSettings, PpoSettings, TrainSettings
+from alula.train.options import BpttSettings, NetworkSettings, PpoSettings
+from alula.train.settings import CurriculumSettings, Level, TrainSettings
 from alula.vehicle import Propulsion, Vehicle, World
 from alula.vehicle.description import Battery
 from alula.vehicle.propellers.description import Polar, Propeller

@@ -6,9 +6,10 @@ import alula
 from alula.train.agent import Agent
 from alula.train.network import Normaliser
 from alula.train.optimiser import orthogonalised
+from alula.train.options import NetworkSettings, PpoSettings
 from alula.train.ppo import Ppo, advantages
 from alula.train.score import score, torch_threads
-from alula.train.settings import NetworkSettings, PpoSettings, resolve_training
+from alula.train.settings import resolve_training
 
 
 def learner(env, network=(), **settings):

@@ -13,9 +13,9 @@ from alula.sim.env import Env
 from alula.sim.settings import RunSettings
 from alula.terminal import waiting
 from alula.train.network import Policy
+from alula.train.options import Envs
 from alula.train.run import Run
 from alula.train.score import SCORING, Score, on_arrays, score, torch_threads
-from alula.train.settings import Envs
 
 
 class EvalSettings(RunSettings):

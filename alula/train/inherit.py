@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from alula.control.task_graphs import TaskGraphs
 from alula.errors import AlulaError
+from alula.train.options import NetworkSettings
 from alula.train.run import Run
-from alula.train.settings import NetworkSettings
 
 
 def inherited(source: str, task: TaskGraphs, network: NetworkSettings) -> dict[str, NDArray[np.float32]]:
@@ -20,12 +20,21 @@ def inherited(source: str, task: TaskGraphs, network: NetworkSettings) -> dict[s
         theirs, ours = ({**each.observation_layout, "actions": each.actions} for each in (run.task, task))
         raise AlulaError(f"start_from={source} has another observation or other actions: {theirs}, and not {ours}.")
 
-    stored: dict[str, object] = {"activation": run.record.activation}
-    for key, part in (("actor", "policy"), ("critic", "critic")):
-        if hidden := range(sum(name.startswith(f"{part}.bias") for name in tensors) - 1):
-            stored[key] = [len(tensors[f"{part}.bias{index}"]) for index in hidden]
+    def widths(part: str) -> list[int]:
+        return [len(tensors[f"{part}.bias{i}"]) for i in range(sum(x.startswith(f"{part}.bias") for x in tensors))]
+
+    stored: dict[str, object] = {
+        "activation": run.record.activation,
+        "actor": widths("policy")[:-1],
+        "memory": tensors["policy.head_weight"].shape[1] if "policy.head_weight" in tensors else 0,
+    }
+    if critic := widths("critic"):
+        shared = len(tensors["critic.mean"]) == len(tensors["policy.mean"])  # it sees no privileged values
+        stored |= {"quantiles": critic[-1], "shared_trunk": shared} | ({} if shared else {"critic": critic[:-1]})
     chosen = network.model_dump(mode="json")
-    needed = [f"network.{key}={value}".replace(" ", "") for key, value in stored.items() if value != chosen[key]]
+    needed = [
+        f"network.{key}={value}".replace(" ", "").lower() for key, value in stored.items() if value != chosen[key]
+    ]
     if needed:
         raise AlulaError(f"start_from={source} has another network. Add: {' '.join(needed)}")
     return {name: values for name, values in tensors.items() if name != "level" or run.task.name == task.name}

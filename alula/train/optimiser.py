@@ -8,7 +8,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from alula.train.network import ActorCritic, Mlp
+from alula.train.mlp import Mlp
+from alula.train.ranks import averaged_over_ranks
+from alula.train.stateful import Stateful
 
 _MOMENTUM, _SQUARE_MOMENTUM = 0.85, 0.99
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Keller Jordan's quintic
@@ -25,24 +27,27 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     return x
 
 
-class Optimiser:
-    def __init__(self, model: ActorCritic, adam_rate: float, muon_rate: float, trained: Sequence[Mlp]) -> None:
-        self.flat, self.adam_rate, self.muon_rate = model.flat, adam_rate, muon_rate
-        self.mean, self.square, self.direction = (torch.zeros_like(model.flat) for _ in range(3))
+class Optimiser(Stateful):
+    kept = ("mean", "square", "steps")
+
+    def __init__(self, flat: Tensor, adam_rate: float, muon_rate: float, trained: Sequence[Mlp]) -> None:
+        self.flat, self.adam_rate, self.muon_rate = flat, adam_rate, muon_rate
+        self.mean, self.square, self.direction = (torch.zeros_like(flat) for _ in range(3))
         self.steps = 0
 
         # Zero padding leaves singular values alone, and lets one batched product serve every matrix.
         weights = [weight for mlp in trained for weight in mlp.hidden_weights]
         rows, columns = (max(weight.shape[axis] for weight in weights) for axis in (0, 1))
-        self.padded = model.flat.new_zeros(len(weights), rows, columns)
+        self.padded = flat.new_zeros(len(weights), rows, columns)
         self.matrices = [
-            [flat.as_strided(w.shape, w.stride(), w.storage_offset()) for flat in (self.mean, self.direction)]
+            [x.as_strided(w.shape, w.stride(), w.storage_offset()) for x in (self.mean, self.direction)]
             for w in weights
         ]
         self.corners = [(index, slice(len(w)), slice(w.shape[1])) for index, w in enumerate(weights)]
 
     def step(self, grad: Tensor, rate_scale: float) -> None:
         self.steps += 1
+        averaged_over_ranks(grad)
         self.mean.lerp_(grad, 1 - _MOMENTUM)
         self.square.lerp_(grad * grad, 1 - _SQUARE_MOMENTUM)
         unbias = (1 - _SQUARE_MOMENTUM**self.steps) ** 0.5 / (1 - _MOMENTUM**self.steps)

@@ -24,6 +24,18 @@ class Score(Schema):
     episodes: int
     measures: dict[str, float] = Field(default={})  # the task's own, as means over the episodes that succeeded
 
+    @staticmethod
+    def of(totals: Totals) -> "Score":
+        """From `fly_episodes`."""
+        success = totals.success.mean().item()
+        return Score(
+            success=success,
+            failure=totals.failed.mean().item(),
+            final_error_m=totals.final_error_m.mean().item(),
+            episodes=len(totals.success),
+            measures={name: values.mean().item() / success for name, values in totals.measures.items() if success},
+        )
+
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
@@ -36,13 +48,30 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(previous)
 
 
-def on_arrays(policy: Callable[[NDArray[np.float32]], NDArray[np.float32]]) -> Callable[[Tensor], Tensor]:
-    return lambda observations: torch.from_numpy(policy(observations.cpu().numpy()))
+class on_arrays:  # noqa: N801
+    """A policy on NumPy's arrays, as one on tensors. It may be a method of what holds its memory."""
+
+    def __init__(self, policy: Callable[[NDArray[np.float32]], NDArray[np.float32]]) -> None:
+        self._policy, self._forget = policy, getattr(getattr(policy, "__self__", policy), "forget", None)
+
+    def __call__(self, observations: Tensor) -> Tensor:
+        return torch.from_numpy(self._policy(observations.cpu().numpy()))
+
+    def forget(self, rows: Tensor | None = None) -> None:
+        if self._forget:
+            self._forget(None if rows is None else rows.view(-1).cpu().numpy())
+
+
+def score(policy: Callable[[Tensor], Tensor], env: Env, seed: tuple[int, int]) -> Score:
+    return Score.of(fly_episodes(policy, env, seed))
 
 
 @torch.inference_mode()
-def score(policy: Callable[[Tensor], Tensor], env: Env, seed: tuple[int, int]) -> Score:
+def fly_episodes(policy: Callable[[Tensor], Tensor], env: Env, seed: tuple[int, int]) -> Totals:
+    """Each total has a value for each environment. A policy with a memory has `forget`, which clears it."""
     env.reset(seed)
+    if hasattr(policy, "forget"):
+        policy.forget(None)
     ports = env.ports
     totals, running = torch.zeros_like(ports["episode"]), torch.ones_like(ports["done"])
     for _ in range(env.episode_steps):
@@ -53,11 +82,4 @@ def score(policy: Callable[[Tensor], Tensor], env: Env, seed: tuple[int, int]) -
             running ^= ended
             if not running.any():
                 break
-    mean = Totals.of(totals.double().mean(0).tolist(), env.task)
-    return Score(
-        success=mean.success,
-        failure=mean.failed,
-        final_error_m=mean.final_error_m,
-        episodes=env.num_envs,
-        measures={name: total / mean.success for name, total in mean.measures.items() if mean.success},
-    )
+    return Totals.of(totals.double().T, env.task)
