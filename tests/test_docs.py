@@ -27,7 +27,10 @@ def test_examples_run(page, demo):
 @pytest.mark.parametrize(
     ("page", "schemas"),
     [
-        ("training.md", (TrainSettings, NetworkSettings, PpoSettings, BpttSettings, CurriculumSettings, Level)),
+        (
+            "training.md learners.md runs.md pictures.md field.md",
+            (TrainSettings, NetworkSettings, PpoSettings, BpttSettings, CurriculumSettings, Level),
+        ),
         ("vehicles.md", (Vehicle, Propulsion, Battery, World)),
         ("propellers.md", (Propeller, Polar)),
         ("supervisor.md", (Limits,)),
@@ -35,7 +38,8 @@ def test_examples_run(page, demo):
     ],
 )
 def test_every_key_is_documented(page, schemas):
-    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", (DOCS / page).read_text()))))
+    text = "".join((DOCS / name).read_text() for name in page.split())
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", text))))
     assert {key for schema in schemas for key in schema.model_fields} - named == set()
 
 

@@ -116,7 +116,8 @@ class Ppo(Stateful):
     @torch.inference_mode()
     def fit_critic(self, env: Env, progress: float) -> dict[str, float]:
         """The same for the critic alone, while the actor flies as the policy, with the least noise."""
-        torch._foreach_copy_(*(list(x.actor.tensors().values()) for x in (self.model, self.agent.average)))
+        for name, tensor in self.model.actor.tensors().items():
+            tensor.copy_(self.agent.average.actor.tensors()[name])
         self.model.log_std.fill_(math.log(self.settings.final_std))
         rollout = self.collect(env)
         samples = self.prepare(rollout)

@@ -48,9 +48,7 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(previous)
 
 
-class on_arrays:  # noqa: N801
-    """A policy on NumPy's arrays, as one on tensors. It may be a method of what holds its memory."""
-
+class _OnArrays:
     def __init__(self, policy: Callable[[NDArray[np.float32]], NDArray[np.float32]]) -> None:
         self._policy, self._forget = policy, getattr(getattr(policy, "__self__", policy), "forget", None)
 
@@ -60,6 +58,11 @@ class on_arrays:  # noqa: N801
     def forget(self, rows: Tensor | None = None) -> None:
         if self._forget:
             self._forget(None if rows is None else rows.view(-1).cpu().numpy())
+
+
+def on_arrays(policy: Callable[[NDArray[np.float32]], NDArray[np.float32]]) -> Callable[[Tensor], Tensor]:
+    """A policy on NumPy's arrays, as one on tensors. It may be a method of what holds its memory."""
+    return _OnArrays(policy)
 
 
 def score(policy: Callable[[Tensor], Tensor], env: Env, seed: tuple[int, int]) -> Score:

@@ -12,7 +12,7 @@ class Stateful:
 
     def state(self) -> dict[str, Tensor]:
         """A snapshot on the CPU, ready for safetensors."""
-        state = {}
+        state: dict[str, Tensor] = {}
         for name in self.kept:
             match getattr(self, name):
                 case Stateful() as part:
