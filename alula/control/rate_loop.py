@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alula.kernels import Scalar, Vec, clamp, cross, maximum
+from alula.kernels import Number, Scalar, Vec, clamp, cross, maximum
 from alula.vehicle import Vehicle
 from alula.vehicle.rotors import lag_gain, spool, throttle_for, thrust_fraction
 
@@ -43,14 +43,15 @@ class RateLoop:
         drag_slope = 2 * propulsion.torque_per_thrust_m * propulsion.thrust_coefficient * hover_rad_s
         self.yaw_lag_s = propulsion.rotor_inertia_kg_m2 / drag_slope
 
-    def torque(self, memory: RateMemory, wanted_b: Vec, omega_b: Vec, dt_s: Scalar) -> tuple[RateMemory, Vec]:
-        inertia = Vec(self.vehicle.inertia_kg_m2)
-        error = wanted_b - omega_b
+    def torque(self, memory: RateMemory, wanted_b: Vec, omega_b: Vec, dt_s: Scalar, stiffness: Number = 1.0) -> tuple[RateMemory, Vec]:
+        """`stiffness` scales the bandwidth."""
+        inertia, error = Vec(self.vehicle.inertia_kg_m2), wanted_b - omega_b
+        gain, integral_gain = self.gain * stiffness, self.integral_gain * (stiffness * stiffness)
         # A large error means a manoeuvre, saturation or the ground, none of which is a trim to be learned.
         trust = (1 - error * error / _WINDUP_RAD_S**2).map(maximum, 0.0)
-        integral = memory.integral_rad_s2 + self.integral_gain * dt_s * trust * error
+        integral = memory.integral_rad_s2 + integral_gain * dt_s * trust * error
         integral = integral.map(clamp, -self.integral_limit, self.integral_limit)
-        roll, pitch, yaw = inertia * (self.gain * error + integral) + cross(omega_b, inertia * omega_b)
+        roll, pitch, yaw = inertia * (gain * error + integral) + cross(omega_b, inertia * omega_b)
         yaw = self.lagged_yaw(memory, yaw, dt_s)
         return RateMemory(integral, yaw), Vec([roll, pitch, yaw])
 

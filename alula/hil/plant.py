@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from alula.control.actions import MAX_RATES_RAD_S
 from alula.control.gates import count_passes, reach_m, struck
 from alula.control.rotation import quat_about, quat_multiply
 from alula.control.state import Motion
@@ -60,7 +61,7 @@ def _bench_loop(plant: Plant, track: Track | None, solid: bool) -> Loop:
     return Loop(
         plant=plant,
         state=example,
-        command_size=len(plant.vehicle.rotors),
+        command_size=len(plant.command(Vec(plant.vehicle.hover_motors), Vec.zeros(4))),
         ticks=1,
         control=lambda state, motors: (state, motors),
         after_ticks=[Stage(trace(keep_going, state=example))],
@@ -96,7 +97,8 @@ class BenchPlant:
         self.truth, self.estimate = self.truths[0], self.estimates[0]
         self.gates_passed: NDArray[np.float32] = views["gates_passed"][:, 0]
         self.struck: NDArray[np.bool_] = views["struck"][:, 0]
-        self._motors, self._diverged = views["command"], views["diverged"]
+        self._motors, self._stream = np.split(views["command"], [len(vehicle.rotors)], axis=1)
+        self._diverged, self._hover = views["diverged"], float(vehicle.hover_motors.mean())
         self.restart()
         self.step(self._motors)  # Genesis compiles on its first step, which must not count as flying time
         self.restart()
@@ -109,6 +111,7 @@ class BenchPlant:
         batch.write("state.key", torch.from_numpy(self.keys.view(np.int32))[:, None])
         batch.write("state.done", torch.tensor(True))
         self.engine.restart()
+        self.stream(None)
         self._undisturbed = self.airframe("wind_w"), self.airframe("full_thrust_n")
 
     def airframe(self, name: str) -> NDArray[np.float32]:
@@ -123,6 +126,10 @@ class BenchPlant:
             ("full_thrust_n", np.multiply(full_thrust_n, thrust_factors)),
         ):
             self.engine.batch.write(f"state.plant.airframe.{name}", torch.from_numpy(values))
+
+    def stream(self, rates: tuple[float, Sequence[float]] | None) -> None:
+        """In an offboard world: the share of full thrust and the body rates that fly, in place of any motors."""
+        self._stream[:] = (rates[0] / self._hover - 1, *np.divide(rates[1], MAX_RATES_RAD_S), 1.0) if rates else 0.0
 
     def step(self, motors: Sequence[float] | NDArray[np.float32]) -> None:
         self._motors[:] = motors

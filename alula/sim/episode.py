@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from alula.control.actions import Rates
+from alula.errors import AlulaError
 from alula.control.observation import magnified
 from alula.control.rotation import rotation_matrix
 from alula.control.state import Motion
@@ -41,6 +43,8 @@ class Totals(NamedTuple):
 
 class Episodes:
     def __init__(self, task: TaskGraphs, world: World, episode_s: float) -> None:
+        if world.offboard_share and task.actions != Rates.names:
+            raise AlulaError("Offboard, an autopilot takes thrust and body rates, so that needs actions=rates.")
         self.task = task
         self.plant = Plant(task.vehicle, world, task.sim_dt)
         self.steps = round(episode_s / task.control_dt)
@@ -89,7 +93,7 @@ class Episodes:
     def control(self, state: State, action: Vec) -> tuple[State, Vec]:
         omega_b = state["plant"].sensors.estimate.omega_b
         result = apply(self.task.actuate, memory=state["memory"], action=action, omega_b=omega_b, dt_s=self.task.sim_dt)
-        return state | result, result["motors"]
+        return state | result, self.plant.command(result["motors"], action)
 
     def judge(self, state: State, command: Vec) -> dict[str, object]:
         body = state["plant"].body

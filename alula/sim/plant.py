@@ -9,6 +9,7 @@ from alula.kernels import Mat, Random, Scalar, Vec, clamp, concat, cross, dot, s
 from alula.sim.air import Air, stirred
 from alula.sim.delay import DelayLine
 from alula.sim.sensors import Sensors, SensorState
+from alula.sim.stock_loop import StockLoop, StockState
 from alula.vehicle import Vehicle, World
 from alula.vehicle.rotors import lag_gain, spool, supply, throttle_for, thrust_fraction
 
@@ -40,6 +41,7 @@ class PlantState:
     rotor_momentum: Scalar  # of all rotors, along body z
     sensors: SensorState
     gusts_w: tuple[Vec, ...]  # one in a world with turbulence, and otherwise none to carry
+    stock: tuple[StockState, ...]  # likewise, in a world with offboard episodes
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,11 @@ class Plant:
     def __init__(self, vehicle: Vehicle, world: World, dt_s: float) -> None:
         self.vehicle, self.world, self.dt_s = vehicle, world, dt_s
         self.sensors = Sensors(world, vehicle.gyro_cutoff_hz, dt_s)
-        self.air = Air(vehicle)
+        self.air, self.stock_loop = Air(vehicle), StockLoop(vehicle, world, dt_s)
+
+    def command(self, motors: Vec, action: Vec) -> Vec:
+        """What `drive` takes. Offboard, the policy's action goes to the autopilot, and its motors nowhere."""
+        return concat(motors, action, 1.0) if self.world.offboard_share else motors
 
     def start(self, body: Motion, flying: Scalar, random: Random) -> PlantState:
         vehicle, propulsion, world = self.vehicle, self.vehicle.propulsion, self.world
@@ -80,10 +86,15 @@ class Plant:
         )
         sensors = self.sensors.start(body, random)
         gusts_w = (random.normal(world.turbulence_m_s, 3),) if world.turbulence_m_s else ()
-        return PlantState(body, airframe, commands, throttle, self._rotor_momentum(motors), sensors, gusts_w)
+        stock = (self.stock_loop.start(lag_scale, delay_s, random),) if world.offboard_share else ()
+        return PlantState(body, airframe, commands, throttle, self._rotor_momentum(motors), sensors, gusts_w, stock)
 
     def drive(self, state: PlantState, motors: Vec) -> tuple[PlantState, Wrench]:
         vehicle, airframe, body = self.vehicle, state.airframe, state.body
+        if state.stock:
+            rotors, omega_b = len(vehicle.rotors), state.sensors.estimate.omega_b
+            stock, motors = self.stock_loop.drive(state.stock[0], motors[:rotors], motors[rotors:], omega_b)
+            state = replace(state, stock=(stock,))
         commands, motors = state.commands.push(motors.map(clamp, 0.0, 1.0))
         command = motors.map(lambda motor: throttle_for(motor, vehicle.propulsion))
         command *= supply(vehicle, self._thrust_fractions(state.throttle))

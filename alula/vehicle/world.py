@@ -38,6 +38,14 @@ class World(Schema):
     turbulence_m_s: Size = 0.0  # on top of the wind, as a standard deviation on each axis
     stress_share: Fraction = 0.0  # of episodes with about twice the motor lag, or about 40 ms of delay
 
+    # Offboard, thrust and body rates go over a link to the autopilot's own rate loop.
+    offboard_share: Annotated[float, Field(ge=0, le=1)] = 0.0  # of episodes; the rest here applies only to those
+    link_delay_s: Delay = 0.025  # there and back
+    link_delay_spread_s: Delay = 0.015
+    rate_gain_spread: Fraction = 0.35
+    rate_accel_rad_s2: Annotated[float, Field(ge=1, le=1e4)] = 60.0  # how fast it lets a wanted rate change
+    rate_accel_spread: Fraction = 0.45
+
     # Fixed errors, for measuring margins.
     mass_factor: Factor = 1.0
     thrust_factor: Factor = 1.0
@@ -51,8 +59,8 @@ class World(Schema):
         return self.model_copy(update=ranges)
 
     def nominal(self) -> "World":
-        """Noise and nominal delays, with no wind and no randomisation."""
-        return self.widened(0.0).model_copy(update={"stress_share": 0.0})
+        """Noise and nominal delays, on board, with no wind and no randomisation."""
+        return self.widened(0.0).model_copy(update={"stress_share": 0.0, "offboard_share": 0.0})
 
 
 PositionSource = Literal["mocap", "lighthouse", "flow", "gps"]
