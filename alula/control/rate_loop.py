@@ -43,7 +43,9 @@ class RateLoop:
         drag_slope = 2 * propulsion.torque_per_thrust_m * propulsion.thrust_coefficient * hover_rad_s
         self.yaw_lag_s = propulsion.rotor_inertia_kg_m2 / drag_slope
 
-    def torque(self, memory: RateMemory, wanted_b: Vec, omega_b: Vec, dt_s: Scalar, stiffness: Number = 1.0) -> tuple[RateMemory, Vec]:
+    def torque(
+        self, memory: RateMemory, wanted_b: Vec, omega_b: Vec, dt_s: Scalar, stiffness: Number = 1.0
+    ) -> tuple[RateMemory, Vec]:
         """`stiffness` scales the bandwidth."""
         inertia, error = Vec(self.vehicle.inertia_kg_m2), wanted_b - omega_b
         gain, integral_gain = self.gain * stiffness, self.integral_gain * (stiffness * stiffness)

@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 from alula.control.actions import Rates
-from alula.errors import AlulaError
 from alula.control.observation import magnified
 from alula.control.rotation import rotation_matrix
 from alula.control.state import Motion
 from alula.control.task_graphs import TaskGraphs
+from alula.errors import AlulaError
 from alula.kernels import Random, Scalar, Vec, apply, choose, concat, dot, is_finite, lift, trace, where
 from alula.kernels.layout import Stage
 from alula.kernels.trace import leaves
