@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from alula.control.actions import Direct, Motors, action_mode
 from alula.control.observation import REACH_M, heading_b
@@ -18,12 +18,19 @@ HOLD_S = 1.0
 _START_SPEED_M_S = 1.0
 _START_TILT_RAD = math.radians(45)
 _THROWN_SHARE, _THROW_M_S, _THROW_TILT_RAD = 0.2, 3.2, math.radians(65)
-_GOAL_HEIGHT_M = 4.0  # for starts in the air, which have room to recover
-_LOST_M = 3.0
+_CLEARANCE_M = 2.5  # of the lowest start in the air, which has room to recover
+_STRAY_M = 1.5  # beyond the farthest start, a vehicle is lost
 _APPROACH_PER_S = 2.0  # a wanted velocity answers to an action far sooner than a position does
 
 
+def _reach_m(level: Level) -> Scalar:
+    """A derived task may have a level of its own, without this number."""
+    return lift(level.get("goal_distance_m", REACH_M))
+
+
 class GoTo(Task):
+    level: ClassVar[Mapping[str, float]] = {"goal_distance_m": REACH_M}  # episodes start within it
+
     @classmethod
     def defaults(cls, vehicle: Vehicle, choices: Mapping[str, Any]) -> dict[str, Any]:
         return {"learner": "bptt", "checkpoints": 5}
@@ -31,9 +38,9 @@ class GoTo(Task):
     def reset(self, random: Random, level: Level) -> Start:
         yaw = quat_about(Vec([0.0, 0.0, 1.0]), random.around(0.0, math.pi))
         tilt = quat_about(concat(random.direction(2), 0.0), random.uniform(0.0, _START_TILT_RAD))
-        offset_w = random.in_ball(REACH_M)
+        offset_w = random.in_ball(1.0) * _reach_m(level)
 
-        high_goal_w = Vec([0.0, 0.0, _GOAL_HEIGHT_M])
+        high_goal_w = Vec([0.0, 0.0, _CLEARANCE_M + maximum(_reach_m(level), REACH_M)])
         in_air = Motion(
             high_goal_w + offset_w, random.in_ball(_START_SPEED_M_S), quat_multiply(tilt, yaw), Vec.zeros(3)
         )
@@ -80,7 +87,7 @@ class GoTo(Task):
         return reward
 
     def failed(self, step: Step) -> Scalar:
-        return super().failed(step) | (step.distance_m > _LOST_M)
+        return super().failed(step) | (step.distance_m > _STRAY_M + maximum(_reach_m(step.level), REACH_M))
 
     def succeeded(self, step: Step) -> Scalar:
         return step.progress["held_s"] > HOLD_S - self.settings.control_dt / 2

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from alula.errors import AlulaError, suggest
 from alula.files import read_yaml
 from alula.schema import merged
+from alula.sim.presets import named_presets, path_of
 from alula.sim.settings import EnvSettings
 from alula.sim.task_code import TaskCode, import_entry_point, import_script
 from alula.vehicle import Vehicle, load_vehicle
@@ -77,7 +78,7 @@ def _on_disk(path: Path, extended_by: tuple[Path, ...]) -> Experiment:
     if config_file in extended_by or len(extended_by) > _MAX_STAGES:
         raise AlulaError(f"{config_file} extends itself, or over {_MAX_STAGES} others. Check each 'task' on the way.")
 
-    config, folder = _read_config(config_file), config_file.parent
+    config, folder = read_config(config_file), config_file.parent
     extends = config.pop("task", None)
     if extends is None and not path.is_dir() and _named(folder, _SCRIPTS):
         extends = "."
@@ -96,7 +97,7 @@ def _require_known(settings: Mapping[str, Any], place: Callable[[str], str]) -> 
             raise AlulaError(f"{place(key)}: unknown key '{key}'. {suggest(str(key), known)}")
 
 
-def _read_config(path: Path) -> dict[str, Any]:
+def read_config(path: Path) -> dict[str, Any]:
     config = read_yaml(path)
     if not isinstance(config, dict | None):
         raise AlulaError(f"{path} must hold the settings of `alula train`, as in 'vehicle: x500'.")
@@ -109,7 +110,26 @@ def _read_config(path: Path) -> dict[str, Any]:
             beside = path.parent / os.path.expanduser(value)  # noqa: PTH111
             if key == "start_from" or not value.isidentifier() or beside.is_file():
                 config[key] = os.path.normpath(beside)
-    return config
+        if key == "learner" and isinstance(value, str) and value.rpartition(":")[0].endswith(".py"):
+            config[key] = os.path.normpath(path.parent / os.path.expanduser(value))  # noqa: PTH111
+    return config | ({"preset": named_presets(config, path.parent)} if "preset" in config else {})
+
+
+def read_preset(name: str) -> dict[str, Any]:
+    values = read_config(path_of(name))
+    for key in values.keys() & {"task", "preset"}:
+        raise AlulaError(f"The preset {name} sets '{key}', which a preset cannot. Give that beside it.")
+    return values
+
+
+def _with_presets(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Each layer lies over the presets that it names, and those over the layers before."""
+    values: dict[str, Any] = {}
+    names: list[str] = []
+    for layer in layers:
+        names += (named := named_presets(layer))
+        values = merged(values, *map(read_preset, named), layer)
+    return values | {"preset": list(dict.fromkeys(names))}
 
 
 def task_sources(task: str) -> dict[str, bytes]:
@@ -121,8 +141,8 @@ def task_sources(task: str) -> dict[str, bytes]:
 
 
 def with_configs(choices: Mapping[str, Any]) -> dict[str, Any]:
-    """All that the user has stated: these words, over the config files of the task that they name."""
-    return merged(*_chosen(choices).configs.values(), choices)
+    """All that the user has stated: these words, over the config files of the task that they name, with presets."""
+    return _with_presets(*_chosen(choices).configs.values(), choices)
 
 
 def _chosen(choices: Mapping[str, Any]) -> Experiment:
@@ -130,7 +150,7 @@ def _chosen(choices: Mapping[str, Any]) -> Experiment:
 
 
 def resolve(kind: type[Settings], choices: Mapping[str, Any]) -> tuple[Settings, Vehicle]:
-    """Defaults, then the vehicle's world, the task's own settings, its config files, and the user's words."""
+    """Defaults, then the vehicle's world, the task's settings, presets and config files, and the user's words."""
     experiment, stated = _chosen(choices), with_configs(choices)
     code = experiment.code
     name = str(stated.get("vehicle", kind.model_fields["vehicle"].default))
@@ -141,11 +161,10 @@ def resolve(kind: type[Settings], choices: Mapping[str, Any]) -> tuple[Settings,
         if not isinstance(own, dict):
             raise AlulaError(f"{code.place('defaults')}: defaults must return a dict of settings.")
         _require_known(own, partial(code.place, "defaults"))
-    preset = merged(own, *experiment.configs.values())
     # An environment has no use for the learner's settings.
-    preset = {key: value for key, value in preset.items() if key in kind.model_fields}
+    values = {key: value for key, value in merged(own, stated).items() if key in kind.model_fields or key in choices}
     settings = kind.parse(
-        merged({"world": dict(vehicle.default_world)}, preset, choices, {"task": experiment.found_by, "vehicle": name}),
+        merged({"world": dict(vehicle.default_world)}, values, {"task": experiment.found_by, "vehicle": name}),
         "Settings" + "".join(f", with {path}" for path in reversed(experiment.configs)),
     )
     if settings.motor_lag_s:

@@ -35,6 +35,7 @@ class RunSettings(Schema):
 class EnvSettings(RunSettings):
     task: str = "goto"
     vehicle: str = "crazyflie"
+    preset: tuple[str, ...] = ()  # a record: their values are in the other fields
     track: str | None = None  # for a race: a name or a file
     observation: ObservationKind = "precise"
     actions: ActionKind = "rates"

@@ -25,6 +25,13 @@ class CurriculumSettings(Schema):
     levels: Annotated[tuple[Level, ...], Field(max_length=1000)] = ()
 
 
+class WandbSettings(Schema):
+    mode: Literal["disabled", "offline", "online"] = "disabled"
+    project: str = "alula"
+    entity: str | None = None
+    group: str | None = None
+
+
 class TrainSettings(EnvSettings):
     learner: Literal["ppo", "bptt"] = "ppo"  # on the fused engine; in Genesis it is always PPO
     start_from: str | None = None  # a run, or one of its checkpoint files
@@ -37,6 +44,8 @@ class TrainSettings(EnvSettings):
     checkpoints: Annotated[int, Field(ge=1, le=1000)] = 10
     episodes: Envs = 2048  # for the final score
     check_vehicle: bool = True
+    render: bool = False  # a video goes into the run when it ends
+    wandb: WandbSettings = WandbSettings()
     network: NetworkSettings = NetworkSettings()
     ppo: PpoSettings = PpoSettings()
     bptt: BpttSettings = BpttSettings()
