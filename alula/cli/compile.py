@@ -43,7 +43,7 @@ def command(
     adapter: Annotated[
         list[str] | None, typer.Option(help="Also emit the sources for an autopilot: crazyflie or px4.")
     ] = None,
-    target: Annotated[str, typer.Option(help="The processor.")] = "cortex-m4",
+    target: Annotated[str, typer.Option(help="cortex-m4, cortex-m7, x86-64, arm64 or host.")] = "cortex-m4",
     calibration: Annotated[Path | None, typer.Option(help="Observations to calibrate on: a .npy file.")] = None,
     as_json: Json = False,
 ) -> None:

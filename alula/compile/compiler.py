@@ -20,6 +20,7 @@ from alula.firmware_bridge.adapters import check_adapter, write_adapter
 from alula.firmware_bridge.cortex import FLASH_BYTES
 from alula.firmware_bridge.manifest import Flight, Manifest, write_manifest
 from alula.firmware_bridge.module import HostBuild
+from alula.firmware_bridge.targets import find_target
 from alula.terminal import waiting
 from alula.train.onnx_policy import stored_with
 
@@ -36,8 +37,9 @@ def compile_policy(
     adapters: Sequence[str] = (),
     limits: Mapping[str, Any] | None = None,
 ) -> Manifest:
-    if target != "cortex-m4":
-        raise AlulaError(f"There is no target '{target}'. Use cortex-m4; every module also holds portable C.")
+    processor = find_target(target)
+    if "crazyflie" in adapters and processor != "cortex-m4":
+        raise AlulaError(f"A Crazyflie has a Cortex-M4, so its adapter cannot take --target {target}.")
     require_unused(out)
     model = _load(source)
     task, checkpoint = stored_with(model, source)
@@ -62,7 +64,7 @@ def compile_policy(
             closed_loop = ClosedLoop(task, reference)
             samples = closed_loop.observations() if samples is None else samples
 
-    with waiting("Compiling for the Cortex-M4"), atomic(out) as draft:
+    with waiting(f"Compiling for {processor}"), atomic(out) as draft:
         from alula.compile.emit import emit  # TVM loads only once the input is known to be good
 
         draft.mkdir()
@@ -70,7 +72,7 @@ def compile_policy(
         rng = np.random.default_rng(0)
         trials = rng.normal(size=(_COMPARED_ROWS, inputs)) if samples is None else rng.permutation(samples)
         trials = trials[:_COMPARED_ROWS].astype(np.float32)
-        code_hash = emit(draft, layers, trials, outputs, task, guarded_by)
+        code_hash = emit(draft, layers, trials, outputs, task, guarded_by, target=processor)
         host = HostBuild(draft)
         costs = measure_costs(draft, host, task, trials[:2])
         accuracy = action_error(reference, host.policy, trials)
@@ -82,7 +84,8 @@ def compile_policy(
         return write_manifest(
             draft,
             code_hash=code_hash,
-            target="cortex-m4",
+            target=processor,
+            memory=host.memory_size,
             precision="float32" if samples is None else "int8",
             inputs=inputs,
             outputs=outputs,

@@ -11,6 +11,7 @@ from alula.control.limits import Limits
 from alula.control.track import Track
 from alula.errors import AlulaError
 from alula.files import read_bytes, read_json, write_json
+from alula.firmware_bridge.targets import Target
 from alula.schema import Schema
 from alula.vehicle import Vehicle
 
@@ -28,13 +29,27 @@ FileName = Annotated[str, StringConstraints(pattern=r"^(\w[\w.-]*/)*\w[\w.-]*$")
 
 
 class Costs(Schema):
-    """Of the module's object. Cycles are estimates from the Cortex-M4 timing table, at zero wait states."""
+    """Flash and RAM are those of the target's object. The stack and the cycles are always a Cortex-M4's, and cycles are
+    estimates from its timing table, at zero wait states."""
 
     flash_bytes: int
     ram_bytes: int  # static data and one alula_module, without the stack
     stack_bytes: int
     policy_cycles: int
     step_cycles: int | None  # of the worst tick
+
+
+class LayerReport(Schema):
+    """How far each stage of compiling moves a layer's outputs."""
+
+    name: str
+    inputs: int
+    outputs: int
+    precision: str
+    spread: float
+    float_error: float
+    quantised_error: float
+    compiled_error: float | None
 
 
 class Flight(Schema):
@@ -52,19 +67,22 @@ class Flight(Schema):
 
 
 class Manifest(Schema):
-    format_version: Literal[1, 2] = 2  # modules of version 1 have no supervisor
+    format_version: Literal[1, 2, 3] = 3  # version 1 has no supervisor, and 2 no memory, layers or stored vectors
     hash: str  # of everything else here, and so of every file
     files: dict[FileName, str]  # SHA-256
     code_hash: str | None = (
         None  # of the header and the C. Firmware reports this one, since `hash` covers the firmware.
     )
-    target: Literal["cortex-m4"]
-    precision: Literal["int8", "float32"]
+    target: Target
+    precision: Literal["int8", "int16", "float32", "mixed"]
     inputs: int
     outputs: int
+    memory: int = 0  # floats of recurrent state
     checkpoint: str | None
     costs: Costs
     accuracy: dict[str, float]
+    layers: tuple[LayerReport, ...] = ()
+    notes: tuple[str, ...] = ()  # what the compiler decided by itself
     flight: Flight | None
 
 

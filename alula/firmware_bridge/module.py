@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from alula.control.actions import MAX_RATES_RAD_S, Rates
 from alula.control.limits import Limits
 from alula.control.path import PATH_TIMES_S
 from alula.control.task_graphs import TaskGraphs
@@ -48,20 +49,52 @@ class HostBuild:
             return [*FLIGHT_C_FLAGS, "-mcpu=baseline", SOURCE, "host.c"]
 
         self.library = host_library([*FLIGHT_C_FLAGS, *sources.values()], write_sources)
-        self.library.alula_policy_batch.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64]
-        self.inputs, self.outputs = self.constant("observations"), self.constant("actions")
+        self.library.alula_policy_batch.argtypes = [*[ctypes.c_void_p] * 3, ctypes.c_int64]
+        self.inputs, self.outputs, self.memory_size = map(self.constant, ("observations", "actions", "policy_memory"))
+        self._memory: NDArray[np.float32] | None = None
 
     def constant(self, name: str) -> int:
         return ctypes.c_uint32.in_dll(self.library, f"alula_{name}").value
 
-    def policy(self, observation: ArrayLike) -> NDArray[np.float32]:
-        """The network alone, on one observation or on any stack of them."""
+    def policy(self, observation: ArrayLike, memory: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
+        """The network alone, on one observation or on any stack of them.
+
+        A recurrent one takes one step, and keeps a state for each row until `forget`. It uses and updates `memory`
+        instead, if that is given: `memory_size` floats for each row.
+        """
         observations = np.ascontiguousarray(observation, np.float32)
         if observations.shape[-1] != self.inputs:
             raise AlulaError(f"An observation has {self.inputs} values, but this array has shape {observations.shape}.")
         actions = np.empty((*observations.shape[:-1], self.outputs), np.float32)
-        self.library.alula_policy_batch(observations.ctypes.data, actions.ctypes.data, actions.size // self.outputs)
+        rows = actions.size // self.outputs
+        if memory is None:
+            memory = self._own_memory(rows)
+        elif not (
+            isinstance(memory, np.ndarray)
+            and (memory.dtype, memory.shape) == (np.float32, (*observations.shape[:-1], self.memory_size))
+            and memory.flags.carray
+        ):
+            shape = [*observations.shape[:-1], self.memory_size]
+            raise AlulaError(f"memory is updated in place, so it must be a contiguous float32 array of shape {shape}.")
+        self.library.alula_policy_batch(observations.ctypes.data, actions.ctypes.data, memory.ctypes.data, rows)
         return actions
+
+    def _own_memory(self, rows: int) -> NDArray[np.float32]:
+        if self._memory is None:
+            self._memory = np.zeros((rows, self.memory_size), np.float32)
+        if self.memory_size and len(self._memory) != rows:
+            raise AlulaError(
+                f"This recurrent policy holds the state of {len(self._memory)} rows, and was given {rows}. "
+                "Call reset() before a batch of another size."
+            )
+        return self._memory
+
+    def forget(self, rows: ArrayLike | None = None) -> None:
+        """Zero the state that `policy` keeps: all of it, or that of these rows, as a mask or as indices."""
+        if rows is None:
+            self._memory = None
+        elif self.memory_size and self._memory is not None:
+            self._memory[np.asarray(rows).ravel()] = 0.0
 
 
 class Module(HostBuild):
@@ -119,8 +152,30 @@ class Module(HostBuild):
         """For tests: what is written here is added to the policy's action."""
         return self.c["action_bias"]
 
+    def require_rates(self) -> None:
+        """Only a policy that gives thrust and body rates can fly through an autopilot's own rate loop."""
+        self.require_supervisor()
+        if not set(actions := self.require_flight().actions) <= set(Rates.names):
+            raise AlulaError(
+                f"This needs a policy that gives thrust and body rates, and {self.directory} gives "
+                f"{', '.join(actions)}. Train one with actions=rates."
+            )
+
+    @property
+    def rate_command(self) -> tuple[float, NDArray[np.float64]]:
+        """What the last step asked of the rate loop, whichever controller flew: the thrust as a fraction of all the
+        rotors' full thrust, and the body rates in rad/s. They are zero unless it flies."""
+        self.require_supervisor()
+        if not self.phase.is_flying:
+            return 0.0, np.zeros(3)
+        action = np.frombuffer(self.c.tobytes(), np.float32, 4, self.constant("rates_at")).astype(float)
+        vehicle, propulsion = self.vehicle, self.vehicle.propulsion
+        thrust = (1 + action[0]) * vehicle.weight_n / (len(vehicle.rotors) * propulsion.full_thrust_n)
+        return min(max(float(thrust), propulsion.idle), 1.0), action[1:] * MAX_RATES_RAD_S
+
     def power_on(self) -> None:
         """Forget everything, a latch and the fence too."""
+        self.forget()
         ctypes.memset(self._self, 0, self.c.nbytes)
 
     def reset(self, *, flying: bool = True) -> None:

@@ -71,10 +71,26 @@ static void enter(alula_module *module) {
     }
 }
 
+#if ALULA_POLICY_MEMORY
+/* What a policy remembers of flying is false once another controller has. A new phase clears it with the rest of the
+ * spell. So do the start and the end of a shadow, through which it runs on as it would in flight. */
+static float *policy_memory(alula_module *module) {
+    alula_spell *spell = &module->spell;
+    if (module->following ? !spell->followed : spell->followed > 1u) {
+        clear(spell->policy_memory, sizeof spell->policy_memory);
+    }
+    spell->followed = module->following ? 1u + (spell->followed != 0u) : 0u;
+    return spell->policy_memory;
+}
+#else
+#define policy_memory(module) 0
+#endif
+
 /* It runs on the tick nearest to when it is due, so its mean rate is right at any call rate. */
 static void run_policy(alula_module *module) {
     alula_spell *spell = &module->spell;
     const uint32_t tick_us = module->past.tick_us;
+    void *memory = policy_memory(module);
     spell->since_policy_us += tick_us;
     spell->until_policy_us -= (int32_t)tick_us;
     if (spell->until_policy_us > (int32_t)(tick_us / 2u)) return;
@@ -84,7 +100,7 @@ static void run_policy(alula_module *module) {
     alula_approach(FLOATS(module->past.seen), FLOATS(spell->anchor), goal);
     alula_motion spare;
     alula_observe(module->flight.memory, for_policy(module, &spare), goal, &period_s, module->observation);
-    alula_policy(module->observation, module->action, 0);
+    alula_policy(module->observation, module->action, memory);
     for (unsigned i = 0; i < ALULA_ACTIONS; i++) {
         module->action[i] = within(module->action[i] + module->action_bias[i], -1.0f, 1.0f);
     }

@@ -1,13 +1,24 @@
 /* Linked beside a module when Python loads it. */
+#include <stddef.h>
+
 #include "alula_module.h"
 
-void alula_policy_batch(const float *observations, float *actions, int64_t count) {
+#ifndef ALULA_POLICY_MEMORY /* before format 3 */
+#define ALULA_POLICY_MEMORY 0
+#endif
+
+void alula_policy_batch(const float *observations, float *actions, float *memories, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
-        alula_policy(observations + i * ALULA_OBSERVATIONS, actions + i * ALULA_ACTIONS, 0);
+        alula_policy(observations + i * ALULA_OBSERVATIONS, actions + i * ALULA_ACTIONS, memories + i * ALULA_POLICY_MEMORY);
     }
 }
 
 const uint32_t alula_observations = ALULA_OBSERVATIONS, alula_actions = ALULA_ACTIONS;
+const uint32_t alula_policy_memory = ALULA_POLICY_MEMORY;
+
+#ifdef ALULA_COMMANDS /* they end in thrust and body rates */
+const uint32_t alula_rates_at = offsetof(alula_module, flight.applied[ALULA_COMMANDS - 4]);
+#endif
 
 #ifdef ALULA_LAYOUT_ID
 const uint32_t alula_layout_id = ALULA_LAYOUT_ID;

@@ -61,12 +61,16 @@ static bool react(alula_module *module, uint32_t events) {
 
 int alula_self_test_for(uint32_t layout_id) {
     bool passed = layout_id == ALULA_LAYOUT_ID;
+    float memory[ALULA_POLICY_MEMORY ? ALULA_POLICY_MEMORY : 1]; /* the vectors are one sequence */
+#if ALULA_POLICY_MEMORY
+    clear(memory, sizeof memory);
+#endif
     for (unsigned vector = 0; vector < ALULA_TEST_VECTORS; vector++) {
         /* Each observation serves twice, the second time negated, so that nearly every neuron takes part. */
         float observation[ALULA_OBSERVATIONS], action[ALULA_ACTIONS];
         const float sign = vector % 2u ? -1.0f : 1.0f;
         for (unsigned i = 0; i < ALULA_OBSERVATIONS; i++) observation[i] = sign * TEST_OBSERVATIONS[vector / 2u][i];
-        alula_policy(observation, action, 0);
+        alula_policy(observation, action, memory);
         for (unsigned i = 0; i < ALULA_ACTIONS; i++) passed &= action[i] == TEST_ACTIONS[vector][i];
     }
     return passed;
