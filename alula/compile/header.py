@@ -67,6 +67,7 @@ def flight_definitions(task: TaskGraphs, limits: Limits) -> dict[str, object]:
         **{f"observation_{name}_at": offset for name, offset in offsets},
         **{f"action_{name}_at": index for index, name in enumerate(task.actions)},
         **({"direct": 1} if direct else {}),
+        **dict(zip(("min_action", "max_action"), task.mode.clip, strict=True)),
         "commands": len(task.actions) + 4 * direct,
         "path_samples": len(PATH_TIMES_S),
         "path_times_s": list(PATH_TIMES_S),

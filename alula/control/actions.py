@@ -25,6 +25,7 @@ class Mode(ABC):
     """Thrust runs from none to twice the weight."""
 
     names: tuple[str, ...]
+    clip = -1.0, 1.0
 
     def __init__(self, vehicle: Vehicle) -> None:
         self.vehicle, self.rate_loop = vehicle, RateLoop(vehicle)
@@ -40,6 +41,13 @@ class Mode(ABC):
 
     def turning(self, action: Vec) -> Vec:
         return self.effort(action)[1:4]
+
+    def to_rates(self, action: Vec, omega_b: Vec) -> Vec:
+        """What the rate loop would have to be asked for, to do the same."""
+        return action
+
+    def from_rates(self, rates: Vec, omega_b: Vec) -> Vec:
+        return rates
 
     def begin(self, omega_b: Vec) -> RateMemory:
         return RateMemory(Vec.zeros(3), lift(0.0))
@@ -79,11 +87,6 @@ class Direct(Mode):
     """No rate loop stands between the policy and the rotors, so no integral makes up for a weak motor or a centre of
     mass that is off. An observer finds that trim, and keeps it where the fallback's rate loop will look for it."""
 
-    @property
-    @abstractmethod
-    def effect(self) -> NDArray[np.float64]:
-        """[4, actions]: the thrust in weights, and the angular acceleration in rad/s², that each action adds."""
-
     def begin(self, omega_b: Vec) -> RateMemory:
         return TrimMemory(Vec.zeros(3), lift(0.0), omega_b)
 
@@ -98,7 +101,22 @@ class Direct(Mode):
         return TrimMemory(trim.map(clamp, -limit, limit), memory.yaw_torque_nm, omega_b)
 
 
-class Torques(Direct):
+class Linear(Direct):
+    @property
+    @abstractmethod
+    def effect(self) -> NDArray[np.float64]:
+        """[4, actions]: the thrust in weights, and the angular acceleration in rad/s², that each action adds."""
+
+    def to_rates(self, action: Vec, omega_b: Vec) -> Vec:
+        effect = Mat(self.effect) @ action
+        rates_b = omega_b + effect[1:] / self.rate_loop.gain
+        return concat(effect[0], rates_b / Vec(MAX_RATES_RAD_S)).map(clamp, -1.0, 1.0)
+
+    def from_rates(self, rates: Vec, omega_b: Vec) -> Vec:
+        return (Mat(self.directions) @ (rates - concat(0.0, omega_b / Vec(MAX_RATES_RAD_S)))).map(clamp, -1.0, 1.0)
+
+
+class Torques(Linear):
     """The most torque is what the rate loop would give to reach the highest rate from rest."""
 
     names = ("thrust", "roll_torque", "pitch_torque", "yaw_torque")
@@ -117,7 +135,7 @@ class Torques(Direct):
         return replace(memory, yaw_torque_nm=yaw), motors
 
 
-class Motors(Direct):
+class Motors(Linear):
     """Each rotor gives from none to twice its share of the weight."""
 
     def __init__(self, vehicle: Vehicle) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from alula.control.actions import action_mode
+from alula.control.actions import Mode, action_mode
 from alula.control.observation import REACH_M, View
 from alula.control.observer import Belief, Observer
 from alula.control.rate_loop import RateMemory
@@ -36,9 +36,11 @@ def initial_throttle(vehicle: Vehicle, flying: Scalar) -> Vec:
 
 
 class Controller:
-    def __init__(self, vehicle: Vehicle, task: "Task", world: World, control_dt: float) -> None:
+    def __init__(
+        self, vehicle: Vehicle, task: "Task", world: World, control_dt: float, mode: Mode | None = None
+    ) -> None:
         self.vehicle, self.task, self.estimate_age_s = vehicle, task, world.estimate_age_s
-        self.mode, self.observer = action_mode(task.settings.actions, vehicle), Observer(world, control_dt)
+        self.mode, self.observer = mode or action_mode(task.settings.actions, vehicle), Observer(world, control_dt)
         self.actions = self.mode.names
 
     def engage(self, estimate: Motion, flying: Scalar) -> dict[str, object]:
@@ -74,6 +76,7 @@ class Controller:
             disturbance_w=belief.disturbance_w,
             course=memory.course,
             dt_s=dt_s,
+            quat_wxyz=estimate.quat_wxyz,
         )
         course, clear_height_m = self.task.guide(view), where(taking_off, memory.clear_height_m, _CLEARED)
         return {

@@ -10,7 +10,7 @@ from alula.control.rate_loop import RateLoop
 from alula.control.reckoning import Trim
 from alula.control.rotation import rotation_matrix
 from alula.control.state import Goal, Motion
-from alula.kernels import Scalar, Vec, choose, clamp, concat, limited, maximum, minimum, norm, sqrt, where
+from alula.kernels import Mat, Scalar, Vec, choose, clamp, concat, limited, maximum, minimum, norm, sqrt, where
 from alula.vehicle import GRAVITY_M_S2, Vehicle
 
 LANDING_M_S = 0.5
@@ -64,11 +64,14 @@ class Fallback:
         thrust_m_s2 = where(aim.unload > 0, minimum(thrust_m_s2, (1 - aim.unload) * hover_w[2]), thrust_m_s2)
 
         tilt_b = _turn(Vec([-axis_b[1], axis_b[0]]), axis_b[2])
-        ahead_b = heading_b(goal, world_to_body)
-        yaw = where(aim.turn, _turn(ahead_b[1:], ahead_b[0])[0], 0.0)
-        rates_b = self.tilt_gain * (1 - aim.unload) * concat(tilt_b, yaw / 4)
+        yaw_rad_s = where(aim.turn, self.yaw_rate_rad_s(goal, world_to_body), 0.0)
+        rates_b = (1 - aim.unload) * concat(self.tilt_gain * tilt_b, yaw_rad_s)
         action = concat(thrust_m_s2 / GRAVITY_M_S2 - 1, rates_b / Vec(MAX_RATES_RAD_S))
         return {"action": action.map(clamp, -1.0, 1.0)}
+
+    def yaw_rate_rad_s(self, goal: Goal, world_to_body: Mat) -> Scalar:
+        ahead_b = heading_b(goal, world_to_body)
+        return self.tilt_gain / 4 * _turn(ahead_b[1:], ahead_b[0])[0]
 
 
 def _turn(axis_sine: Vec, cosine: Scalar) -> Vec:

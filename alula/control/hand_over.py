@@ -26,7 +26,7 @@ def take_up(task: TaskGraphs, memory: Memory, seen: Motion, motors: Vec) -> dict
     torque_b = Mat(task.vehicle.effectiveness[1:] * propulsion.full_thrust_n) @ motors
     rate = {"integral_rad_s2": torque_b / Vec(task.vehicle.inertia_kg_m2), "yaw_torque_nm": torque_b[2]}
     if isinstance(mode, Direct):
-        action, rate = from_rates(mode, commands, seen.omega_b), rate | {"omega_b": seen.omega_b}
+        action, rate = mode.from_rates(commands, seen.omega_b), rate | {"omega_b": seen.omega_b}
         commands = concat(action, commands)
     return {"memory": memory | {"action": action, "throttle": throttle, "rate": rate}, "action": commands}
 
@@ -36,20 +36,13 @@ def take_up(task: TaskGraphs, memory: Memory, seen: Motion, motors: Vec) -> dict
 
 
 def to_rates(mode: Direct, action: Vec, omega_b: Vec) -> dict[str, object]:
-    """What the rate loop would have to be asked for, to do the same."""
-    effect = Mat(mode.effect) @ action
-    rates_b = omega_b + effect[1:] / mode.rate_loop.gain
-    return {"rates": concat(effect[0], rates_b / Vec(MAX_RATES_RAD_S)).map(clamp, -1.0, 1.0)}
-
-
-def from_rates(mode: Direct, rates: Vec, omega_b: Vec) -> Vec:
-    return (Mat(mode.directions) @ (rates - concat(0.0, omega_b / Vec(MAX_RATES_RAD_S)))).map(clamp, -1.0, 1.0)
+    return {"rates": mode.to_rates(action, omega_b)}
 
 
 def drive(mode: Direct, memory: Memory, rates: Vec, omega_b: Vec, dt_s: Scalar) -> dict[str, object]:
     """The fallback's own rate loop and mixer."""
     loop = RateMemory(memory["rate"]["integral_rad_s2"], memory["rate"]["yaw_torque_nm"][0])
     changes, motors = Rates(mode.vehicle).actuate(loop, memory["throttle"], rates, omega_b, dt_s)
-    action = from_rates(mode, rates, omega_b)
+    action = mode.from_rates(rates, omega_b)
     changes |= {"action": action, "rate": vars(changes["rate"]) | {"omega_b": omega_b}}
     return {"memory": memory | changes, "motors": motors, "action": action}

@@ -26,6 +26,7 @@ class View:
     disturbance_w: Vec  # m/s² that the nominal vehicle does not explain
     course: dict[str, Any]  # what the task remembers on board
     dt_s: Scalar  # since the policy last ran
+    quat_wxyz: Vec
 
 
 def magnified(offset: Vec) -> Vec:

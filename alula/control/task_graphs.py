@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from alula.control.actions import Mode, stored_mode
+from alula.control.foreign_actions import Foreign, ForeignActions
 from alula.control.track import Track
 from alula.kernels import Graph
 from alula.kernels.graph import PortName, group, group_size
@@ -27,6 +28,7 @@ class TaskGraphs(Schema):
     actions: tuple[PortName, ...]
     level: dict[PortName, float] = Field(default={})  # the one that the policy is scored at
     track: Track | None = None
+    foreign: ForeignActions | None = None  # what the actions mean, for a policy from elsewhere
 
     # These fly.
     engage: Graph  # estimate, flying -> memory
@@ -65,6 +67,8 @@ class TaskGraphs(Schema):
 
     @property
     def mode(self) -> Mode:
+        if self.foreign:
+            return Foreign(self.vehicle, self.actions, self.foreign)
         return stored_mode(self.actions, self.vehicle)
 
     @property

@@ -155,7 +155,7 @@ class Module(HostBuild):
     def require_rates(self) -> None:
         """Only a policy that gives thrust and body rates can fly through an autopilot's own rate loop."""
         self.require_supervisor()
-        if not set(actions := self.require_flight().actions) <= set(Rates.names):
+        if (actions := self.require_flight().actions) != Rates.names:
             raise AlulaError(
                 f"This needs a policy that gives thrust and body rates, and {self.directory} gives "
                 f"{', '.join(actions)}. Train one with actions=rates."

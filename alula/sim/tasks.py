@@ -57,15 +57,17 @@ def trace_task(settings: EnvSettings, vehicle: Vehicle) -> TaskGraphs:
     experiment = find_experiment(settings.task)
     with experiment.code.blamed():
         inspector = Inspector(experiment.code, experiment.code.kind(vehicle, settings))
-        graphs = _traced(experiment.name, inspector.task, settings, vehicle)
+        graphs = traced(experiment.name, inspector.task, settings, vehicle)
         inspector.repeat()
     if settings.track and not graphs.track:
         raise AlulaError(f"track={settings.track} is for a race, which the task '{graphs.name}' is not. Add task=race.")
     return graphs
 
 
-def _traced(name: str, task: Task, settings: EnvSettings, vehicle: Vehicle) -> TaskGraphs:
-    controller = Controller(vehicle, task, settings.world, settings.control_dt)
+def traced(
+    name: str, task: Task, settings: EnvSettings, vehicle: Vehicle, controller: Controller | None = None
+) -> TaskGraphs:
+    controller = controller or Controller(vehicle, task, settings.world, settings.control_dt)
     start, level = partial(_start, task, len(controller.actions)), chosen_level(task.level, settings.level)
 
     motion, action, motors = Motion.at_rest(), Vec.zeros(len(controller.actions)), Vec(vehicle.hover_motors)

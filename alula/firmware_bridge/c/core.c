@@ -102,7 +102,7 @@ static void run_policy(alula_module *module) {
     alula_observe(module->flight.memory, for_policy(module, &spare), goal, &period_s, module->observation);
     alula_policy(module->observation, module->action, memory);
     for (unsigned i = 0; i < ALULA_ACTIONS; i++) {
-        module->action[i] = within(module->action[i] + module->action_bias[i], -1.0f, 1.0f);
+        module->action[i] = within(module->action[i] + module->action_bias[i], ALULA_MIN_ACTION, ALULA_MAX_ACTION);
     }
     module->policy_runs++;
     spell->since_policy_us = 0u;
