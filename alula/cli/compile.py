@@ -45,6 +45,9 @@ def command(
     ] = None,
     target: Annotated[str, typer.Option(help="cortex-m4, cortex-m7, x86-64, arm64 or host.")] = "cortex-m4",
     calibration: Annotated[Path | None, typer.Option(help="Observations to calibrate on: a .npy file.")] = None,
+    interface: Annotated[
+        Path | None, typer.Option(help="A YAML file that says what an ONNX policy observes and commands.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Quantise a policy and compile it into a freestanding module."""
@@ -52,7 +55,13 @@ def command(
         from alula.compile.compiler import compile_policy
 
         manifest = compile_policy(
-            source, out, target=target, calibration=calibration, adapters=adapter or (), limits=parse_settings(limits)
+            source,
+            out,
+            target=target,
+            calibration=calibration,
+            interface=interface,
+            adapters=adapter or (),
+            limits=parse_settings(limits),
         )
         results.append(describe(manifest, out))
         if manifest.precision == "float32" and as_json:

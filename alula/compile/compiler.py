@@ -34,6 +34,7 @@ def compile_policy(
     *,
     target: str = "cortex-m4",
     calibration: Path | None = None,
+    interface: Path | None = None,
     adapters: Sequence[str] = (),
     limits: Mapping[str, Any] | None = None,
 ) -> Manifest:
@@ -46,10 +47,16 @@ def compile_policy(
     guarded_by = Limits.chosen(limits or {}, task.track if task and task.races else None)
     network, reference = read_network(model), reference_policy(model)
     inputs, outputs = network[0].weight.shape[1], len(network[-1].bias)
+    if interface:
+        if task:
+            raise AlulaError(f"{source} is Alula's own, and carries its observation and action. Leave --interface out.")
+        from alula.compile.interface import interface_task
+
+        task = interface_task(interface, inputs, outputs)
     if task and (inputs, outputs) != (task.observation_size, len(task.actions)):
         raise AlulaError(f"The network in {source} does not fit the observation and actions that are stored with it.")
     if not task and (adapters or limits):
-        raise AlulaError(f"{source} is a bare network, with no vehicle. Adapters and limits need a run.")
+        raise AlulaError(f"{source} is a bare network, with no vehicle. Adapters and limits need --interface.")
     if task:
         for adapter in adapters:
             check_adapter(adapter, task.vehicle)
