@@ -113,6 +113,19 @@ class Env:
             **{f"reward/{name}": values for name, values in totals.returns.items()},
         }
 
+    def snapshot(self) -> dict[str, Tensor]:
+        """A copy of all that the laws keep, on the CPU. Genesis's bodies are to be placed from it."""
+        batch = self.engine.batch
+        ports = {name: port.to("cpu", copy=True) for name, port in self.ports.items()}
+        return ports | {name: batch.read(name).cpu().contiguous() for name in batch.layout.state}
+
+    @torch.inference_mode()
+    def load_snapshot(self, snapshot: Mapping[str, Tensor]) -> None:
+        for name, port in self.ports.items():
+            port.copy_(snapshot[name])
+        for name in self.engine.batch.layout.state:
+            self.engine.batch.write(name, snapshot[name])
+
     def set_level(self, changes: Mapping[str, float]) -> None:
         """Episodes that begin from now on have the task's level with these changes."""
         for name, value in chosen_level(self.task.level, changes).items():

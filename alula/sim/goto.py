@@ -102,9 +102,10 @@ class GoToPlain(GoTo):
             "observation": "classic",
             "ground_starts": 0.0,
             "motor_lag_s": 0.035,
-            "world": {key: 0.0 for key in World.model_fields if not key.endswith("factor")}
+            "world": {key: 0.0 for key in World.model_fields if not key.endswith(("factor", "rad_s2"))}
             | {"thrust_spread": 0.05, "motor_lag_spread": 0.010 / 0.035},
             "widen": 1.0,
+            "checkpoints": 3,
             "stress_share": 0.0,
             "bptt": {"steps": 500_000},
             "ppo": {

@@ -53,7 +53,7 @@ class TaskCode:
         if not self.sources:
             yield
             return
-        with _blamed(self.sources.__contains__, self.place):
+        with blame(self.sources.__contains__, self.place):
             yield
 
 
@@ -83,7 +83,9 @@ def _advice(error: BaseException) -> str:
 
 
 @contextmanager
-def _blamed(is_users: Callable[[Path], bool], otherwise: Callable[[], str]) -> Iterator[None]:
+def blame(
+    is_users: Callable[[Path], bool], otherwise: Callable[[], str], advice: Callable[[BaseException], str] = _advice
+) -> Iterator[None]:
     try:
         yield
     except TaskError:
@@ -99,7 +101,7 @@ def _blamed(is_users: Callable[[Path], bool], otherwise: Callable[[], str]) -> I
         inherited = [frame.name for frame in frames if frame.name in vars(Task)]
         place = users[-1] if users else otherwise() + "".join(f", in the {name} it inherits" for name in inherited[:1])
         kind = "" if isinstance(error, AlulaError) else f"{type(error).__name__}: "
-        raise TaskError(f"{place}: {kind}{str(error).partition(chr(10))[0].rstrip('.')}.{_advice(error)}") from error
+        raise TaskError(f"{place}: {kind}{str(error).partition(chr(10))[0].rstrip('.')}.{advice(error)}") from error
 
 
 def _is_beside(script: Path, path: Path, module: str) -> bool:
@@ -127,6 +129,15 @@ def _importing_beside(script: Path) -> Iterator[dict[Path, bytes]]:
                 del sys.modules[name]
 
 
+def run_script(script: Path) -> tuple[ModuleType, Sources]:
+    """Also gives the files that ran: itself, and its neighbours."""
+    source, module = read_bytes(script, MAX_SOURCE_BYTES), ModuleType(f"_alula_script_{uuid.uuid4().hex}")
+    module.__file__, sys.modules[module.__name__] = str(script), module  # dataclasses look it up there
+    with _importing_beside(script) as neighbours:
+        exec(compile(source, script, "exec"), vars(module))
+    return module, {script: source, **neighbours}
+
+
 _imported: dict[Path, TaskCode] = {}
 
 
@@ -135,17 +146,15 @@ def import_script(script: Path) -> TaskCode:
     known = _imported.get(script)
     if known and all(path.is_file() and path.read_bytes() == source for path, source in known.sources.items()):
         return known
-    source, module = read_bytes(script, MAX_SOURCE_BYTES), ModuleType(f"_alula_task_{uuid.uuid4().hex}")
-    module.__file__, sys.modules[module.__name__] = str(script), module  # dataclasses look it up there
-    with _blamed(lambda path: path.parent == script.parent, script.__str__), _importing_beside(script) as neighbours:
-        exec(compile(source, script, "exec"), vars(module))
+    with blame(lambda path: path.parent == script.parent, script.__str__):
+        module, sources = run_script(script)
 
     classes = {value for value in vars(module).values() if inspect.isclass(value) and issubclass(value, Task)}
     own = {kind for kind in classes if kind.__module__ == module.__name__}
     leaves = sorted((kind for kind in own if not own & set(kind.__mro__[1:])), key=lambda kind: kind.__name__)
     if not leaves:
         raise TaskError(f"{script} defines no task. Write a subclass of Task, or of a built-in one, from alula.tasks.")
-    code = TaskCode(leaves[-1], {script: source, **neighbours})
+    code = TaskCode(leaves[-1], sources)
     if len(leaves) > 1:
         names = " and ".join(kind.__name__ for kind in leaves)
         raise TaskError(f"{code.place()}: a file defines one task, but this has {names}. Give each its own folder.")
@@ -155,7 +164,7 @@ def import_script(script: Path) -> TaskCode:
 
 def import_entry_point(entry: EntryPoint) -> TaskCode:
     package, named = entry.module.partition(".")[0], f"The entry point '{entry.name} = {entry.value}'"
-    with _blamed(lambda path: package in (*path.parts, path.stem), lambda: named):
+    with blame(lambda path: package in (*path.parts, path.stem), lambda: named):
         kind = entry.load()
     if not (inspect.isclass(kind) and issubclass(kind, Task)):
         raise TaskError(f"{named} must name a subclass of alula.tasks.Task.")

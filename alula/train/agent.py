@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from alula.sim.env import Env
+from alula.train.critic import rescale_heads
 from alula.train.network import ActorCritic, Normaliser, Policy
 from alula.train.options import NetworkSettings
 from alula.train.ranks import rank
@@ -32,11 +33,7 @@ class Agent(Stateful):
         return Policy.of(self.average.actor, self.normaliser)
 
     def rescale_critic(self, returns: Tensor) -> None:
-        """Move the critic's unit towards these returns' spread, and keep what it predicts (van Hasselt's Pop-Art)."""
-        mean, std, head = self.returns.mean.clone(), self.returns.std.clone(), self.model.critic.head
-        self.returns.update(returns.view(-1, 1))
-        head.weight.mul_(std / self.returns.std)
-        head.bias.mul_(std).add_(mean - self.returns.mean).div_(self.returns.std)
+        rescale_heads([self.model.critic.head], self.returns, returns)
 
     def tensors(self) -> dict[str, Tensor]:
         """What a checkpoint holds. Its critic gives plain returns."""

@@ -1,8 +1,11 @@
 """What a critic learns by: its loss, and the scale of its rewards."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
+from alula.train.mlp import Layer
 from alula.train.network import Normaliser
 from alula.train.stateful import Stateful
 
@@ -18,6 +21,15 @@ def value_slopes(predicted: Tensor, targets: Tensor) -> Tensor:
     error = predicted[:, :, None] - targets[:, None, :]
     levels = (torch.arange(count, device=predicted.device)[:, None] + 0.5) / count
     return (torch.where(error > 0, 1 - levels, levels) * error.clamp(-1.0, 1.0)).mean(2).div_(count)
+
+
+def rescale_heads(heads: Iterable[Layer], unit: Normaliser, returns: Tensor) -> None:
+    """Move critics' unit towards these returns' spread, and keep what they predict (van Hasselt's Pop-Art)."""
+    mean, std = unit.mean.clone(), unit.std.clone()
+    unit.update(returns.reshape(-1, 1))
+    for weight, bias in heads:
+        weight.mul_(std / unit.std)
+        bias.mul_(std).add_(mean - unit.mean).div_(unit.std)
 
 
 class RewardScale(Stateful):
