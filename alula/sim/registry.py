@@ -38,6 +38,11 @@ class Experiment:
     configs: dict[Path, dict[str, Any]] = field(default_factory=dict)  # each after the one that it extends
 
 
+def task_names() -> list[str]:
+    """Built in, or installed by another package."""
+    return sorted({*_BUILT_IN, *entry_points(group=_ENTRY_POINTS).names})
+
+
 def find_experiment(task: str, within: Path = Path(), extended_by: tuple[Path, ...] = ()) -> Experiment:
     """A built-in task, an entry point, or a path that is relative to `within`."""
     path, installed = within / os.path.expanduser(task), entry_points(group=_ENTRY_POINTS)  # noqa: PTH111  # never raises
@@ -45,7 +50,7 @@ def find_experiment(task: str, within: Path = Path(), extended_by: tuple[Path, .
         task = task.lower()
     if task not in _BUILT_IN and task not in installed.names:
         if not (task and os.path.exists(path)):  # noqa: PTH110  # nor does this
-            names, where = sorted({*_BUILT_IN, *installed.names}), "".join(f"{at}: " for at in extended_by[-1:])
+            names, where = task_names(), "".join(f"{at}: " for at in extended_by[-1:])
             raise AlulaError(f"{where}There is no task '{task}', by name or on disk. {suggest(task, names)}")
         return _on_disk(path.resolve(), extended_by)
     if path.is_dir() and _named(path, _SCRIPTS):

@@ -144,7 +144,8 @@ class OffPolicy(Stateful, ABC):
         return episodes[dones]
 
     def noise_like(self, values: Tensor) -> Tensor:
-        return torch.empty_like(values).normal_(generator=self.generator)
+        """In the memory order of a network's output."""
+        return torch.randn(values.t().shape, generator=self.generator, device=values.device).t()
 
     def least_value(self, critics: list[Mlp], pair: Tensor) -> Tensor:
         """[rows, quantiles], in returns, from whichever critic expects less."""
