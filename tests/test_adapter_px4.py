@@ -219,6 +219,18 @@ def test_a_fault_hands_back_for_good(board, name):
     assert reason in [record.reason for record in flight.px4.log if record.phase != Phase.POLICY]
 
 
+@pytest.mark.parametrize("age_s", [0.1, 0.6])
+def test_a_stream_that_stops_at_the_entry_ends_in_hold(board, age_s):
+    flight = board()
+    flight.order(flight.pos_ned, kind=2)
+    flight.run(age_s)
+    flight.engage().run(0.4)
+    if age_s < 0.5:
+        flight.assert_handed_back(Reason.SETPOINT_LOST)
+    else:
+        assert flight.report.engaged
+
+
 def test_it_may_be_asked_again_after_a_fault(either):
     flight = either().engage()
     flight.order((math.nan,) * 3)

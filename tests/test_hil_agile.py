@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from alula import AlulaError, load_module
 from alula.hil.bench import run_bench
 from alula.hil.campaign import run_campaign
-from alula.hil.curves import Figure, Spline
+from alula.field.curves import Figure, Spline
 from alula.hil.firmware_pilot import firmware_pilot
 from alula.hil.host_pilot import HostPilot
 from alula.hil.plant import BenchPlant

@@ -86,7 +86,7 @@ def _network_stack_bytes(elf: Path) -> int:
     cortex, half, pattern = Cortex(elf), RAM_BYTES // 2, b"\xa5"
     cortex.cpu.mem_write(RAM_START + half, pattern * half)
     stop = FLASH_START + FLASH_BYTES - 4
-    registers = {"R0": RAM_START, "R1": RAM_START, "SP": RAM_START + RAM_BYTES, "LR": stop | 1}
+    registers = {"R0": RAM_START, "R1": RAM_START, "R2": RAM_START, "SP": RAM_START + RAM_BYTES, "LR": stop | 1}
     for name, value in registers.items():
         cortex.cpu.reg_write(getattr(arm_const, f"UC_ARM_REG_{name}"), value)
     cortex.cpu.emu_start(cortex.symbols["alula_policy"] | 1, stop)

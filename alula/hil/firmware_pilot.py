@@ -15,7 +15,7 @@ from alula.firmware_bridge.links import Link
 from alula.firmware_bridge.manifest import FIRMWARE
 from alula.firmware_bridge.module import Module
 from alula.firmware_bridge.status import Reason
-from alula.hil.curves import Curve, Figure
+from alula.field.curves import Curve, Figure
 from alula.hil.host_pilot import HostPilot
 from alula.hil.pilot import Answer, Cue, Pilot, Point, Timing
 from alula.hil.realtime import Metronome, timing_of
@@ -131,7 +131,8 @@ class FirmwarePilot(Pilot):
             self._take(step)
             if not compared or compared[0].tobytes() == compared[1].tobytes():  # of several, any that differs
                 compared = self._answer.compared or compared
-        return replace(self._answer, compared=compared, steered_w=shadows[-1].steered_w, refusal=shadows[0].refusal)
+        host, refusal = shadows[-1], shadows[0].refusal
+        return replace(self._answer, compared=compared, steered_w=host.steered_w, rates=host.rates, refusal=refusal)
 
     def _next_step(self) -> Step | None:
         """In real time it waits only until the next tick is due, and the vehicle flies on with the old commands."""

@@ -64,7 +64,7 @@ def fly(
     scenario: Scenario, task: TaskGraphs, pilot: Pilot, plant: "BenchPlant", *, baseline: bool = False
 ) -> tuple[FlightLog, float]:
     """Returns the log, and the wall-clock seconds that the flight took."""
-    ticks = round(scenario.duration_s / task.sim_dt)
+    ticks, period = round(scenario.duration_s / task.sim_dt), round(task.control_dt / task.sim_dt)
     truth, estimate = np.zeros((2, ticks, 13), np.float32)
     gates_passed, struck = np.zeros(ticks, np.int64), np.zeros(ticks, bool)
     answers: list[Answer] = []
@@ -77,6 +77,8 @@ def fly(
             answers.append(pilot.step(cue))
             truth[tick], estimate[tick] = plant.truth, cue.estimate
             gates_passed[tick], struck[tick] = plant.gates_passed[0], plant.struck[0]
+            if plant.world.offboard_share and tick % period == 0:
+                plant.stream(answers[-1].rates)
             plant.step(answers[-1].motors)
         wall_s = time.perf_counter() - started
     finally:

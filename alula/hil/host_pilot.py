@@ -10,7 +10,7 @@ from alula.errors import AlulaError
 from alula.firmware_bridge.bench_link import as_received, period_s
 from alula.firmware_bridge.module import Module
 from alula.firmware_bridge.status import Reason
-from alula.hil.curves import Curve, Figure
+from alula.field.curves import Curve, Figure
 from alula.hil.pilot import Answer, Cue, Pilot, Point
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class HostPilot(Pilot):
         module.power_on()
         if fence_w:
             module.set_fence(*fence_w)
-        self._sent = _NO_GOAL
+        self._sent, self._offboard = _NO_GOAL, bool(plant.world.offboard_share)
         self._sent_us: int | None = None  # of the first state after it
         self._answer = Answer(np.zeros(len(module.vehicle.rotors), np.float32), module.phase, module.reason)
 
@@ -75,6 +75,9 @@ class HostPilot(Pilot):
             )
             x, y, z = module.goal_w.tolist() if self._tracks else (0.0, 0.0, 0.0)
             self._answer = Answer(motors, module.phase, module.reason, steered_w=(x, y, z))
+            if self._offboard and module.phase.is_flying:
+                thrust, omega_b = module.rate_command
+                self._answer = replace(self._answer, rates=(thrust, omega_b.tolist()))
         return replace(self._answer, refusal=refusal) if refusal else self._answer
 
     def _hear(self, cue: Cue) -> None:

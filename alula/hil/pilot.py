@@ -1,6 +1,7 @@
 """What the bench asks, tick by tick, of whatever holds the module: a host build, bench firmware or an autopilot."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from alula.firmware_bridge.status import Phase, Reason
-from alula.hil.curves import Curve
+from alula.field.curves import Curve
 from alula.schema import Schema
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class Answer:
     estimate_error_m: float = 0.0  # of an autopilot's own position estimate
     steered_w: Point = (0.0, 0.0, 0.0)  # a tracking module's own goal, by the host build
     refusal: str = ""  # why the module did not start this tick's curve or race
+    rates: tuple[float, Sequence[float]] | None = None  # offboard: the host build's thrust and body rates, while it flies
 
 
 class Timing(Schema):

@@ -54,7 +54,7 @@ class Px4Pilot(Pilot):
         """`shared` says that the simulator's channel is also the one for commands."""
         self._module, self._simulator, self._commands, self._shared = module, simulator, commands, shared
         self._client, self._instruments = Px4Client(commands), Instruments(module.vehicle, seed)
-        self.compares = "actions" if module.inputs + module.outputs <= SAMPLE_FLOATS else None
+        self.compares = "actions" if module.inputs + module.outputs <= SAMPLE_FLOATS and not module.memory_size else None
         self._vetted = False
         self._timing: Timing | None = None
 
@@ -64,6 +64,8 @@ class Px4Pilot(Pilot):
             return "A track is fixed in PX4's own frame, whose origin the bench cannot set."
         if any(event.curve and not event.stream_hz for event in events):
             return "The adapter starts no curves on board. It takes streamed ones."
+        if scenario.offboard:
+            return "Offboard, the module runs beside PX4 and not in it."
         if scenario.start.flying:
             return "PX4 has to start on the ground."
         if any(e.freeze or e.nan or e.jump_w or e.announced for e in events) or any(

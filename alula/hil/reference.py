@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from alula.control.task_graphs import TaskGraphs
-from alula.hil.curves import Array, Figure, Point
+from alula.field.curves import Array, Figure, Point
 from alula.hil.scenario import Event, Scenario
 
 _DIFFERENCE_S = 1e-3

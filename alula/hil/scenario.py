@@ -6,20 +6,20 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from alula.control.actions import action_bias
+from alula.control.actions import Rates, action_bias
 from alula.control.task_graphs import TaskGraphs
 from alula.errors import AlulaError, suggest
 from alula.files import read_yaml
 from alula.firmware_bridge.module import Module
 from alula.firmware_bridge.status import Reason
-from alula.hil.curves import Curve, Figure, Point, Spline
+from alula.field.curves import Curve, Figure, Point, Spline
 from alula.schema import Schema, merged
 from alula.vehicle import World
 from alula.vehicle.description import AnyCase, Signed
 from alula.vehicle.world import Factor
 
 _BUILT_IN = Path(__file__).with_name("scenarios")
-_KINDS = ("goto", "track", "race")
+_KINDS = ("goto", "track", "race", "offboard")
 _TAKE_OFF_AT_S = 0.2  # before a race
 _FAULTS = [reason.name.lower() for reason in Reason if reason.is_fault]
 
@@ -144,9 +144,13 @@ class Scenario(Schema):
         return min((e.at_s for e in self.events if self.race and e.request == "policy"), default=None)
 
     @property
+    def offboard(self) -> bool:
+        return bool(self.world.get("offboard_share"))
+
+    @property
     def needs_supervisor(self) -> bool:
         changes = any(e.expect or e.request or e.action_bias or e.packets for e in self.events)
-        return bool(changes or self.fence_w or self.start.flying)
+        return bool(changes or self.fence_w or self.start.flying or self.offboard)
 
     @model_validator(mode="after")
     def _check_it_can_be_flown(self) -> Self:
@@ -189,6 +193,8 @@ class Scenario(Schema):
             raise AlulaError("it is a race, and this module has no track. Train one with task=race.")
         if task.track and not self.race:
             raise AlulaError(f"a racing policy ignores goals. Choose from {', '.join(built_in_scenarios(task))}.")
+        if self.offboard and task.actions != Rates.names:
+            raise AlulaError("offboard, an autopilot takes thrust and body rates. Train with preset=offboard.")
         for event in self.events:
             if (event.rotor or 1) > len(task.vehicle.rotors):
                 raise AlulaError(f"{task.vehicle.name} has no rotor {event.rotor}.")
@@ -224,7 +230,9 @@ def built_in_scenarios(task: TaskGraphs | None = None) -> list[str]:
     """Those for this kind of module, or for any."""
     if not task:
         return [*_built_in(*_KINDS)]
-    return [*_built_in(*(["race"] if task.track else ["track", "goto"] if task.follows_path else ["goto"]))]
+    if task.track:
+        return [*_built_in("race")]
+    return [*_built_in(*["track"] * task.follows_path, "goto", *["offboard"] * bool(task.world.offboard_share))]
 
 
 def load_scenario(name: str) -> Scenario:

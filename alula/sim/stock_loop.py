@@ -38,7 +38,7 @@ class StockLoop:
         return StockState(
             in_charge=random.uniform() < world.offboard_share,
             bandwidth=_TUNE * random.around(1, world.rate_gain_spread) / inside_s,
-            accel_rad_s2=world.rate_accel_rad_s2 * random.around(1, world.rate_accel_spread),
+            accel_rad_s2=world.rate_accel_rad_s2 / random.around(1, world.rate_accel_spread),
             link=DelayLine.filled(Vec.zeros(4), delay_s, world.link_delay_s + world.link_delay_spread_s, self.dt_s),
             wanted_b=Vec.zeros(3),
             memory=RateMemory(Vec.zeros(3), lift(0.0)),

@@ -40,11 +40,11 @@ class World(Schema):
 
     # Offboard, thrust and body rates go over a link to the autopilot's own rate loop.
     offboard_share: Annotated[float, Field(ge=0, le=1)] = 0.0  # of episodes; the rest here applies only to those
-    link_delay_s: Delay = 0.025  # there and back
-    link_delay_spread_s: Delay = 0.015
+    link_delay_s: Delay = 0.030  # there and back
+    link_delay_spread_s: Delay = 0.020
     rate_gain_spread: Fraction = 0.35
-    rate_accel_rad_s2: Annotated[float, Field(ge=1, le=1e4)] = 60.0  # how fast it lets a wanted rate change
-    rate_accel_spread: Fraction = 0.45
+    rate_accel_rad_s2: Annotated[float, Field(ge=1, le=1e4)] = 28.0  # how fast it lets a wanted rate change
+    rate_accel_spread: Fraction = 0.6  # of its inverse, so from under ArduPilot's limit to nearly none, as in PX4
 
     # Fixed errors, for measuring margins.
     mass_factor: Factor = 1.0

@@ -44,11 +44,12 @@ typedef struct {
     uint32_t running; /* whether the last step ran the module */
     uint32_t renewed; /* whether it renewed the observation and the action: the time to log */
     uint32_t tripped; /* whether a fault has stopped the policy, in a shadow or a bridge */
+    uint32_t streamed; /* whether the goal has to be renewed; may also be set */
     alula_setpoint goal;
     alula_module module;
 
     /* Private. */
-    uint32_t tripped_us, streamed, goal_us, flown_us;
+    uint32_t tripped_us, goal_us, flown_us;
     float flown[ALULA_ROTORS];
 } alula_adapter;
 

@@ -100,7 +100,7 @@ private:
         if (has_motors && !_had_motors && fit && !_mode.spent()) {
             alula_adapter_ask(&_adapter, ALULA_ENGAGED);
             _entered_at = _now;
-            _goal_held = true;
+            _goal_held = _entering = true;
         }
         if (!has_motors) alula_adapter_override(&_adapter);
         _had_motors = has_motors;
@@ -147,10 +147,17 @@ private:
         }
         mavlink_tunnel_s tunnel;
         if (_tunnel_sub.update(&tunnel) && _order.read(tunnel, _status.system_id)) {
+            _ordered_at = _now;
             if (_order.goal != Order::NO_GOAL) aim(_order.pos_ned, _order.yaw_rad, _order.goal != Order::HELD);
             if (_order.goal == Order::STREAMED) set_motion(_order.vel_ned, _order.accel_ned);
         }
         if (!_adapter.running) return;
+
+        // Whoever was streaming at the entry has to go on, or the policy would hover for ever after their link is lost.
+        if (_entering && _order.goal == Order::STREAMED && _entered_at < _ordered_at + ALULA_MAX_SETPOINT_AGE_US) {
+            _adapter.streamed = 1;
+        }
+        _entering = false;
 
         const float *low = _order.fence_low_ned, *high = _order.fence_high_ned;
         const float low_w[] = {low[0], -high[1], -high[2]}, high_w[] = {high[0], -low[1], -low[2]};
@@ -234,9 +241,9 @@ private:
     alula_status_s _log{};
     debug_array_s _array{};
 
-    hrt_abstime _now{0}, _entered_at{0}, _reported_status{0};
+    hrt_abstime _now{0}, _entered_at{0}, _ordered_at{0}, _reported_status{0};
     const bool _shadow, _sound{alula_self_test() != 0};
-    bool _checked{false}, _matched{false}, _had_motors{false}, _goal_held{true};
+    bool _checked{false}, _matched{false}, _had_motors{false}, _goal_held{true}, _entering{false};
 };
 
 static int start(bool shadow) {

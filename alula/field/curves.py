@@ -1,17 +1,19 @@
-"""The curves of a scenario, worked out from their descriptions. They share no code with the module's."""
+"""The curves of a scenario or a flight, worked out from their descriptions. They share no code with the module's."""
 
 import math
 from functools import lru_cache
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
-from scipy.interpolate import BSpline, make_interp_spline
 
 from alula.firmware_bridge.structs import MAX_WAYPOINTS
 from alula.schema import Schema
 from alula.vehicle.description import AnyCase, Signed
+
+if TYPE_CHECKING:
+    from scipy.interpolate import BSpline
 
 Point = tuple[Signed, Signed, Signed]
 Array = NDArray[np.float64]
@@ -21,14 +23,27 @@ _RAMP_S, _APPROACH_M_S = 2.0, 1.0  # as docs/modules.md gives them
 
 
 @lru_cache(maxsize=4)
-def _through(points_w: tuple[Point, ...], speed_m_s: float) -> BSpline:
+def spline_through(points_w: tuple[Point, ...], speed_m_s: float) -> "BSpline":
     """A quintic spline from rest to rest, slowed down until it keeps to the speed."""
+    from scipy.interpolate import BSpline, make_interp_spline  # which takes as long as all the rest of a start
+
     legs_s = np.maximum(np.linalg.norm(np.diff(points_w, axis=0), axis=1) / speed_m_s, 0.75)
     np.add.at(legs_s, [0, -1], 0.5)
     times_s, at_rest = np.append(0, legs_s.cumsum()), [(1, np.zeros(3)), (2, np.zeros(3))]
     spline = make_interp_spline(times_s, points_w, k=5, bc_type=(at_rest, at_rest))
     top_m_s = np.linalg.norm(spline(np.linspace(0, times_s[-1], 32 * len(times_s)), 1), axis=1).max()
     return BSpline(spline.t * max(top_m_s / speed_m_s, 1), spline.c, 5)
+
+
+def eased_s(times_s: Array, length_s: float, ramp_s: float) -> Array:
+    """A clock that runs from rest to rest over `length_s`, and takes `ramp_s` more. Its pace changes as 3u² - 2u³."""
+
+    def gone_s(since_s: Array) -> Array:
+        share = (since_s / ramp_s).clip(0, 1)
+        return ramp_s * (share**3 - share**4 / 2) + np.maximum(since_s - ramp_s, 0)
+
+    times_s = times_s.clip(0, length_s + ramp_s)
+    return gone_s(times_s) - gone_s(times_s - length_s)
 
 
 class Spline(Schema):
@@ -40,10 +55,10 @@ class Spline(Schema):
         return self.waypoints_w[-1]
 
     def duration_s(self, from_w: Point) -> float:
-        return float(_through((from_w, *self.waypoints_w), self.speed_m_s).t[-1])
+        return float(spline_through((from_w, *self.waypoints_w), self.speed_m_s).t[-1])
 
     def positions_w(self, from_w: Point, times_s: Array) -> Array:
-        spline = _through((from_w, *self.waypoints_w), self.speed_m_s)
+        spline = spline_through((from_w, *self.waypoints_w), self.speed_m_s)
         return np.asarray(spline(times_s.clip(0, spline.t[-1])))
 
 
@@ -82,14 +97,8 @@ class Figure(Schema):
         return self.laps * self.period_s + min(_RAMP_S, self.period_s)
 
     def on_laps_w(self, times_s: Array) -> Array:
-        """From rest to rest. Its pace rises and falls as 3u² - 2u³."""
-        ramp_s, times_s = min(_RAMP_S, self.period_s), times_s.clip(0, self.laps_s)
-
-        def gone_s(since_s: Array) -> Array:
-            share = (since_s / ramp_s).clip(0, 1)
-            return ramp_s * (share**3 - share**4 / 2) + np.maximum(since_s - ramp_s, 0)
-
-        angles = math.tau * (gone_s(times_s) - gone_s(times_s - self.laps * self.period_s)) / self.period_s
+        """From rest to rest."""
+        angles = math.tau * eased_s(times_s, self.laps * self.period_s, min(_RAMP_S, self.period_s)) / self.period_s
         left = (-1 if self.clockwise else 1) * np.sin(self.lobes * angles) / self.lobes
         level = self.radius_m * (np.cos(angles) + 1j * left) * np.exp(1j * math.radians(self.direction_deg))
         return self.centre_w + np.column_stack([level.real, level.imag, np.zeros(len(level))])
