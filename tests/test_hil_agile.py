@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from alula import AlulaError, load_module
+from alula.field.curves import Figure, Spline
 from alula.hil.bench import run_bench
 from alula.hil.campaign import run_campaign
-from alula.field.curves import Figure, Spline
 from alula.hil.firmware_pilot import firmware_pilot
 from alula.hil.host_pilot import HostPilot
 from alula.hil.plant import BenchPlant

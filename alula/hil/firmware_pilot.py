@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from alula.errors import AlulaError
+from alula.field.curves import Curve, Figure
 from alula.firmware_bridge.bench_link import PATIENCE_S, BenchLink, Step
 from alula.firmware_bridge.boards import open_board
 from alula.firmware_bridge.links import Link
 from alula.firmware_bridge.manifest import FIRMWARE
 from alula.firmware_bridge.module import Module
 from alula.firmware_bridge.status import Reason
-from alula.field.curves import Curve, Figure
 from alula.hil.host_pilot import HostPilot
 from alula.hil.pilot import Answer, Cue, Pilot, Point, Timing
 from alula.hil.realtime import Metronome, timing_of

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from alula.errors import AlulaError
+from alula.field.curves import Curve, Figure
 from alula.firmware_bridge.bench_link import as_received, period_s
 from alula.firmware_bridge.module import Module
 from alula.firmware_bridge.status import Reason
-from alula.field.curves import Curve, Figure
 from alula.hil.pilot import Answer, Cue, Pilot, Point
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from alula.firmware_bridge.status import Phase, Reason
 from alula.field.curves import Curve
+from alula.firmware_bridge.status import Phase, Reason
 from alula.schema import Schema
 
 if TYPE_CHECKING:
@@ -49,7 +49,9 @@ class Answer:
     estimate_error_m: float = 0.0  # of an autopilot's own position estimate
     steered_w: Point = (0.0, 0.0, 0.0)  # a tracking module's own goal, by the host build
     refusal: str = ""  # why the module did not start this tick's curve or race
-    rates: tuple[float, Sequence[float]] | None = None  # offboard: the host build's thrust and body rates, while it flies
+    rates: tuple[float, Sequence[float]] | None = (
+        None  # offboard: the host build's thrust and body rates, while it flies
+    )
 
 
 class Timing(Schema):

@@ -54,7 +54,10 @@ class Px4Pilot(Pilot):
         """`shared` says that the simulator's channel is also the one for commands."""
         self._module, self._simulator, self._commands, self._shared = module, simulator, commands, shared
         self._client, self._instruments = Px4Client(commands), Instruments(module.vehicle, seed)
-        self.compares = "actions" if module.inputs + module.outputs <= SAMPLE_FLOATS and not module.memory_size else None
+        self._clip = module.task().mode.clip
+        self.compares = (
+            "actions" if module.inputs + module.outputs <= SAMPLE_FLOATS and not module.memory_size else None
+        )
         self._vetted = False
         self._timing: Timing | None = None
 
@@ -273,7 +276,7 @@ class Px4Pilot(Pilot):
         """The whole step cannot be replayed, as a link drops reports. The network keeps no state, so it can."""
         actions, observations = self._module.outputs, self._module.inputs
         on_host = self._module.policy(sample[actions : actions + observations]) + np.float32(0)  # its zero bias
-        return np.array(sample[:actions], np.float32), on_host.clip(-1, 1)
+        return np.array(sample[:actions], np.float32), on_host.clip(*self._clip)
 
 
 def _sitl_commands(simulator_url: str) -> str:

@@ -9,10 +9,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from alula.control.actions import Rates, action_bias
 from alula.control.task_graphs import TaskGraphs
 from alula.errors import AlulaError, suggest
+from alula.field.curves import Curve, Figure, Point, Spline
 from alula.files import read_yaml
 from alula.firmware_bridge.module import Module
 from alula.firmware_bridge.status import Reason
-from alula.field.curves import Curve, Figure, Point, Spline
 from alula.schema import Schema, merged
 from alula.vehicle import World
 from alula.vehicle.description import AnyCase, Signed

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from alula.control.limits import Limits
 from alula.control.task_graphs import TaskGraphs
-from alula.firmware_bridge.status import Phase, Reason
 from alula.field.curves import Spline
+from alula.firmware_bridge.status import Phase, Reason
 from alula.hil.flight import DISARMED, FlightLog, tilts_deg
 from alula.hil.pilot import Pilot
 from alula.hil.reference import Leg, legs_of
