@@ -1,4 +1,4 @@
-"""Train, compile and prove in HIL, in one call."""
+"""Train, compile, prove in HIL and film, in one call."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from alula.firmware_bridge.module import load_module
 from alula.hil.bench import run_bench
 from alula.hil.results import HilResult
 from alula.hil.scenario import built_in_scenarios
+from alula.pictures.video import render_run
 from alula.sim.genesis_scene import require_system_libraries
 from alula.train.trainer import Summary, train
 
@@ -21,14 +22,15 @@ class Outcome:
     train: Summary
     compile: Manifest
     hil: HilResult
+    video: Path | None
 
 
 def run_pipeline(choices: Mapping[str, Any], out: Path) -> Outcome:
-    """Writes `out/run`, `out/module` and `out/hil`."""
+    """Writes `out/run`, `out/module` and `out/hil`. The run has a video, unless `render` is false."""
     require_unused(out)
-    require_system_libraries()  # the bench needs Genesis even if training does not
+    require_system_libraries(otherwise="")  # the bench needs Genesis even if training does not
     summary = train(choices, out / "run")
     manifest = compile_policy(out / "run", out / "module")
     first = built_in_scenarios(load_module(out / "module").task())[:1]
     result, _ = run_bench(out / "module", scenarios=first, out=out / "hil")
-    return Outcome(summary, manifest, result)
+    return Outcome(summary, manifest, result, render_run(out / "run") if choices.get("render", True) else None)

@@ -14,7 +14,7 @@ def command(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Train, compile and fly in HIL, in one go. Takes the settings of `train`."""
+    """Train, compile, fly in HIL and render, in one go. Takes the settings of `train`; render=false skips that."""
     with reporting(as_json) as results:
         choices, out = train.checked(parse_settings(settings), out)
         from alula.pipeline import run_pipeline
@@ -25,5 +25,7 @@ def command(
             "compile": compile.describe(outcome.compile, out / "module"),
             "hil": hil.describe(outcome.hil, out / "hil"),
         }
-        text = "\n".join(stage.text for stage in stages.values())
-        results.append(Result(text, {name: stage.values for name, stage in stages.items()}, outcome.hil.passed))
+        video = outcome.video and str(outcome.video)
+        text = "\n".join(stage.text for stage in stages.values()) + f"\nVideo: {video}" * bool(video)
+        values = {name: stage.values for name, stage in stages.items()}
+        results.append(Result(text, values | {"video": video}, outcome.hil.passed))

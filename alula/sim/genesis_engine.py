@@ -1,5 +1,7 @@
 """The Genesis engine: our laws give the wrench at every physics step, and Genesis moves the body."""
 
+from torch import Tensor
+
 from alula.control.rotation import rotation_matrix
 from alula.control.state import Motion
 from alula.kernels import Scalar, Vec, choose, concat, is_finite, lift, trace
@@ -46,10 +48,14 @@ class GenesisEngine(Engine):
 
     def restart(self) -> None:
         self.batch.run["restart"]()
+        restarted = self.batch.ports["restarted"]
+        if restarted.any():
+            self.place(restarted[:, 0].nonzero()[:, 0])
+
+    def place(self, envs: Tensor) -> None:
+        """Put these rows' bodies where the ports say."""
         ports = self.batch.ports
-        if ports["restarted"].any():
-            envs = ports["restarted"][:, 0].nonzero()[:, 0]
-            self.scene.place(envs, *(ports[name][envs] for name in ("pose", "twist", "mass_kg", "inertia_kg_m2")))
+        self.scene.place(envs, *(ports[name][envs] for name in ("pose", "twist", "mass_kg", "inertia_kg_m2")))
 
     def step(self) -> None:
         run, ports, scene = self.batch.run, self.batch.ports, self.scene

@@ -1,4 +1,4 @@
-"""One rigid body among gates, over a ground plane. Everything that reaches into Genesis's internals is here."""
+"""One rigid body among gates, over a ground plane. Everything that reaches into Genesis's solver is here."""
 
 import ctypes
 import sys
@@ -24,18 +24,18 @@ _DEBIAN_PACKAGES = {
 }
 
 
-def require_system_libraries() -> None:
+def require_system_libraries(otherwise: str = " Or do without Genesis: engine=fused.") -> None:
     for library in _DEBIAN_PACKAGES if sys.platform == "linux" else ():
         try:
             ctypes.CDLL(library)
         except OSError:
             raise AlulaError(
                 f"Genesis needs the system library {library}. On Debian or Ubuntu: "
-                f"sudo apt-get install {' '.join(_DEBIAN_PACKAGES.values())}. Or do without Genesis: engine=fused."
+                f"sudo apt-get install {' '.join(_DEBIAN_PACKAGES.values())}.{otherwise}"
             ) from None
 
 
-def _start_genesis(device: str) -> Any:
+def start_genesis(device: str) -> Any:
     import genesis as gs
 
     if not gs._initialized:
@@ -77,7 +77,7 @@ class GenesisScene:
     def __init__(self, vehicle: Vehicle, num_envs: int, dt_s: float, device: str, frames: Sequence[Frame] = ()) -> None:
         notice = "Starting Genesis (on its first use on a machine, it compiles for two or three minutes)"
         with nullcontext() if "genesis" in sys.modules else waiting(notice):
-            gs = _start_genesis(device)
+            gs = start_genesis(device)
             self.scene = gs.Scene(
                 sim_options=gs.options.SimOptions(dt=dt_s, gravity=(0.0, 0.0, -GRAVITY_M_S2)),
                 rigid_options=gs.options.RigidOptions(

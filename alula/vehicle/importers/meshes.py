@@ -16,7 +16,7 @@ class Mesh(NamedTuple):
     transform: NDArray[np.float64]  # 4 by 4, with its scale
 
 
-def _load(source: Any) -> Any:
+def load_mesh(source: Any) -> Any:
     import trimesh
 
     if not isinstance(source, Path):
@@ -38,7 +38,7 @@ def as_glb(meshes: list[Mesh]) -> tuple[bytes | None, list[str]]:
     whole, notes = trimesh.Scene(), []
     for source, transform in meshes:
         try:
-            parts = _load(source).dump()
+            parts = load_mesh(source).dump()
         except Exception as error:  # trimesh's readers raise every kind, and a picture is no reason to stop
             notes.append(f"the mesh {getattr(source, 'name', 'in the scene')} could not be read: {str(error)[:80]}")
             continue
