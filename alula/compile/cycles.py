@@ -3,8 +3,13 @@
 The figures are estimates at zero wait states. Flash wait states and bus contention on a real chip add to them.
 """
 
+import math
 import re
+from bisect import bisect
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,10 +19,12 @@ from capstone import arm
 from unicorn import arm_const
 
 from alula.firmware_bridge.cortex import FLASH_BYTES, FLASH_START, RAM_BYTES, RAM_START, Cortex
+from alula.kernels.placement import MARK
 
 _RETURN = FLASH_START + FLASH_BYTES - 4
 _ARGUMENTS = (arm_const.UC_ARM_REG_R0, arm_const.UC_ARM_REG_R1, arm_const.UC_ARM_REG_R2, arm_const.UC_ARM_REG_R3)
 _PIPELINE_REFILL = 2
+_FIRST_WIDE_OPCODE = 0xE8
 _FIXED_CYCLES = {r"(ld|st)rd": 3, r"v(fn?m|n?ml)[as]": 3, r"v(div|sqrt)": 14, r"[su]div": 7}
 _CONDITIONS = "eq|ne|cs|hs|cc|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le"
 
@@ -34,10 +41,11 @@ class _Instruction:
     writes: frozenset[int]
 
     @staticmethod
-    def decode(code: bytes, at: int) -> "_Instruction":
+    @cache
+    def decode(code: bytes) -> "_Instruction":
         disassembler = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
         disassembler.detail = True
-        found = next(disassembler.disasm(code, at, 1))
+        found = next(disassembler.disasm(code, FLASH_START, 1))
         name, operands = found.mnemonic.split(".")[0], found.operands
         memory = next((operand.mem for operand in operands if operand.type == arm.ARM_OP_MEM), None)
         words = [
@@ -79,25 +87,35 @@ _NOTHING = _Instruction("nop", 4, 1, False, None, (), frozenset(), frozenset())
 class Call:
     cycles: int
     stack_bytes: int
+    parts: Mapping[int, int]  # the cycles from each mark in a network to the next
 
 
 class Profiler(Cortex):
-    def __init__(self, elf_path: Path) -> None:
+    """`by_block` is far quicker, but sees no stack, and takes every instruction of an IT block to run."""
+
+    def __init__(self, elf_path: Path, by_block: bool = False) -> None:
         super().__init__(elf_path)
         self._free = RAM_START
         self._decoded: dict[int, _Instruction] = {}
-        self._trace: list[int] = []
+        self._trace: list[tuple[int, int]] = []  # the start and size of each stretch of code that ran
         self._stack_pointers: set[int] = set()
-        self.cpu.hook_add(unicorn.UC_HOOK_CODE, self._on_instruction)
+        self._moved_stack = False
+        self.marks = {int(name.removeprefix(MARK)): at for name, at in self.symbols.items() if name.startswith(MARK)}
+        if by_block:
+            self.cpu.hook_add(unicorn.UC_HOOK_BLOCK, lambda _cpu, at, size, _data: self._trace.append((at, size)))
+        else:
+            self.cpu.hook_add(unicorn.UC_HOOK_CODE, self._on_instruction)
 
-    def _on_instruction(self, _cpu: object, at: int, _size: int, _data: object) -> None:
-        if self._trace and arm.ARM_REG_SP in self._instruction(self._trace[-1]).writes:
+    def _on_instruction(self, _cpu: object, at: int, size: int, _data: object) -> None:
+        if self._moved_stack:
             self._stack_pointers.add(self.cpu.reg_read(arm_const.UC_ARM_REG_SP))
-        self._trace.append(at)
+        self._moved_stack = arm.ARM_REG_SP in self._instruction(at).writes
+        self._trace.append((at, size))
 
     def _instruction(self, at: int) -> _Instruction:
         if at not in self._decoded:
-            self._decoded[at] = _Instruction.decode(bytes(self.cpu.mem_read(at, 4)), at)
+            code = bytes(self.cpu.mem_read(at, 4))
+            self._decoded[at] = _Instruction.decode(code if code[1] >= _FIRST_WIDE_OPCODE else code[:2])
         return self._decoded[at]
 
     def allocate(self, content: bytes) -> int:
@@ -115,14 +133,33 @@ class Profiler(Cortex):
         self._trace, self._stack_pointers = [], {stack}
         self.cpu.emu_start(self.symbols[symbol] | 1, _RETURN)
 
-        cycles, before = 0, _NOTHING
-        for at, following in pairwise([*self._trace, _RETURN]):
-            instruction = self._instruction(at)
-            cycles += instruction.cycles_after(before)
-            before, at = instruction, at + instruction.size
-            if instruction.branches:
-                cycles += _PIPELINE_REFILL * (following != at)
-                continue
-            while at < following:  # the emulator does not report what an IT block skips, at one cycle each
-                cycles, before, at = cycles + 1, _NOTHING, at + self._instruction(at).size
-        return Call(cycles, stack - min(self._stack_pointers))
+        # A network's code runs in the order in which it lies, so an address tells which part it belongs to.
+        marks = sorted((at, index) for index, at in self.marks.items())
+        parts = Counter[int]()
+        for at, cycles in self._cycles_by_address().items():
+            parts[marks[max(bisect(marks, (at, math.inf)) - 1, 0)][1] if marks else 0] += cycles
+        return Call(parts.total(), stack - min(self._stack_pointers), parts)
+
+    def _cycles_by_address(self) -> Counter[int]:
+        moves = Counter[tuple[int, int]]()
+        for ((at, size), (following, _)), count in Counter(pairwise([*self._trace, (_RETURN, 0)])).items():
+            end = at + size
+            while (after := at + self._instruction(at).size) < end:
+                moves[at, after] += count
+                at = after
+            moves[at, following] += count
+
+        first = self._trace[0][0]
+        cycles = Counter({first: self._instruction(first).cycles_after(_NOTHING)})
+        for (at, following), count in moves.items():
+            before = self._instruction(at)
+            after = at + before.size
+            if before.branches:
+                cycles[at] += count * _PIPELINE_REFILL * (following != after)
+            else:
+                while after < following:  # the emulator does not report what an IT block skips, at one cycle each
+                    cycles[at] += count
+                    before, after = _NOTHING, after + self._instruction(after).size
+            if following != _RETURN:
+                cycles[following] += count * self._instruction(following).cycles_after(before)
+        return cycles

@@ -21,7 +21,9 @@ Floats = NDArray[np.float32]
 
 WEIGHT_MAX = {8: 127, 16: 32767}  # by bits
 # Activations use 15 of their 16 bits, so that an activation plus a weight, which the Cortex-M4 kernel forms, fits too.
-ACTIVATION_MIN, ACTIVATION_MAX = -(2**14), 2**14 - 1
+ACTIVATION_BITS = 14  # and a sign
+ACTIVATION_MIN, ACTIVATION_MAX = -(2**ACTIVATION_BITS), 2**ACTIVATION_BITS - 1
+OVERLAP_ORDER = (0, 2, 1, 3)  # in which each four columns lie in memory
 SEGMENT_BITS = 8
 
 
@@ -31,10 +33,12 @@ class Value:
     size: int = field(init=False)
     dtype: str = field(init=False)  # float32, int16 for activations, or int32 for sums
     sources: tuple[Value, ...] = field(init=False)
+    limits: tuple[int, int] = field(init=False)  # of integers
 
-    def _define(self, size: int, dtype: str, *sources: Value) -> None:
+    def _define(self, size: int, dtype: str, *sources: Value, limits: tuple[int, int] = (0, 0)) -> None:
         self._require(size > 0, "it is empty")
-        vars(self).update(size=size, dtype=dtype, sources=sources)
+        self._require(dtype != "int16" or 0 < limits[1] <= ACTIVATION_MAX, "its bits are out of range")
+        vars(self).update(size=size, dtype=dtype, sources=sources, limits=limits)
 
     def _require(self, holds: object, otherwise: str) -> None:
         if not holds:
@@ -71,7 +75,7 @@ class Slice(Value):
 
     def __post_init__(self) -> None:
         self._require(self.start >= 0 and self.stop <= self.source.size, "it reaches outside its source")
-        self._define(self.stop - self.start, self.source.dtype, self.source)
+        self._define(self.stop - self.start, self.source.dtype, self.source, limits=self.source.limits)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +84,8 @@ class Concat(Value):
 
     def __post_init__(self) -> None:
         self._require(len({part.dtype for part in self.parts}) == 1, "its parts must have one type")
-        self._define(sum(part.size for part in self.parts), self.parts[0].dtype, *self.parts)
+        limits = min(part.limits[0] for part in self.parts), max(part.limits[1] for part in self.parts)
+        self._define(sum(part.size for part in self.parts), self.parts[0].dtype, *self.parts, limits=limits)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -147,37 +152,43 @@ class Encode(Value):
     source: Value
     scale: Floats
     centre: Floats | None = None
+    bits: int = ACTIVATION_BITS
 
     def __post_init__(self) -> None:
         self._require(self.source.dtype == "float32", "it takes floats")
         self._require_arrays("float32", self.source.size, self.scale, self.centre)
-        self._define(self.source.size, "int16", self.source)
+        self._define(self.source.size, "int16", self.source, limits=(-(2**self.bits), 2**self.bits - 1))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class IntegerDense(Value):
-    """(bias + weight @ x) >> shift, saturated to `result`. For rounding, put half of 2**shift into the bias."""
+    """(bias + coefficients @ x) >> shift, saturated to `result`. For rounding, put half of 2**shift into the bias."""
 
     source: Value
     weight: NDArray[np.int8] | NDArray[np.int16]  # [outputs, inputs]
     bias: NDArray[np.int64]
     shift: int = 0
     result: Literal["sums", "activations", "rectified"] = "sums"
+    bits: int = ACTIVATION_BITS
+    overlapped: bool = False  # see `overlap`
 
     def __post_init__(self) -> None:
         self._require(self.source.dtype == "int16" and self.weight.dtype in ("int8", "int16"), "wrong types")
         self._require(self.weight.shape[1:] == (self.source.size,), "its weights do not fit its source")
+        self._require(self.weight.dtype == "int8" or not self.overlapped, "only bytes overlap")
         self._require_arrays("int64", len(self.weight), self.bias)
         self._require(0 <= self.shift < 32, "its shift is out of range")
-        room = 2 ** (31 + self.shift * (self.weight.dtype == "int16"))
-        self._require(worst_sums(self.weight, self.bias).max() < room, "a row's sum can overflow")
-        self._define(len(self.weight), "int32" if self.result == "sums" else "int16", self.source)
+        self._require(self.worst_sum < 2 ** (31 + self.shift * (self.weight.dtype == "int16")), "a sum can overflow")
+        dtype, end = ("int32", 2**31) if self.result == "sums" else ("int16", 2**self.bits)
+        self._define(len(self.weight), dtype, self.source, limits=(0 if self.result == "rectified" else -end, end - 1))
 
-    @property
-    def limits(self) -> tuple[int, int]:
-        if self.result == "sums":
-            return -(2**31), 2**31 - 1
-        return 0 if self.result == "rectified" else ACTIVATION_MIN, ACTIVATION_MAX
+    @cached_property
+    def coefficients(self) -> NDArray[np.int8] | NDArray[np.int16]:
+        return overlap(self.weight) if self.overlapped else self.weight
+
+    @cached_property
+    def worst_sum(self) -> float:
+        return float(worst_sums(self.coefficients, self.bias, self.source.limits).max())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -229,9 +240,33 @@ class Program:
         return list(ordered)
 
 
-def worst_sums(weight: NDArray[np.number], bias: NDArray[np.number]) -> NDArray[np.float64]:
-    """A bound on the size of each row's sum, and of every partial sum, for any activations at all."""
-    return np.abs(bias.astype(np.float64)) + np.abs(weight.astype(np.float64)).sum(axis=1) * -ACTIVATION_MIN
+def worst_sums(
+    weight: NDArray[np.number], bias: NDArray[np.number], limits: tuple[int, int] = (ACTIVATION_MIN, ACTIVATION_MAX)
+) -> NDArray[np.float64]:
+    """A bound on the size of each row's sum, and of every partial sum, for any activations within their limits."""
+    up, down = (np.maximum(sign * weight.astype(np.float64), 0).sum(axis=1) for sign in (1, -1))
+    low, high = limits
+    worst: NDArray[np.float64] = np.maximum(bias + up * high - down * low, down * high - up * low - bias)
+    return worst
+
+
+def lower_neighbour(column: int, columns: int) -> int | None:
+    """The column whose byte lies below this one's in their word."""
+    place = OVERLAP_ORDER.index(column % 4)
+    below = column - column % 4 + OVERLAP_ORDER[place - 1]
+    return below if place and below < columns else None
+
+
+def overlap(weight: NDArray[np.integer]) -> NDArray[np.int16]:
+    """Bytes read in place as 16-bit weights, which saves unpacking them: each has its neighbour for a low byte.
+
+    A quantiser that knows this loses nothing by it, but the sums are 256 times larger and leave activations fewer bits.
+    """
+    coefficients = weight.astype(np.int16) << 8
+    for column in range(weight.shape[1]):
+        if (below := lower_neighbour(column, weight.shape[1])) is not None:
+            coefficients[:, column] |= weight[:, below].astype(np.uint8)
+    return coefficients
 
 
 def tabulate(

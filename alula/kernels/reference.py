@@ -86,11 +86,9 @@ def _compute(value: Value, *sources: Array) -> Array:
         case FloatDense():
             found = sum((column[:, None] * w for column, w in zip(x.T, value.weight.T, strict=True)), value.bias)
         case Encode():
-            found = _whole(
-                (x if value.centre is None else x - value.centre) * value.scale, ACTIVATION_MIN, ACTIVATION_MAX
-            )
+            found = _whole((x if value.centre is None else x - value.centre) * value.scale, *value.limits)
         case IntegerDense():  # doubles hold these sums exactly, and multiply far faster than integers
-            products = x.astype(np.float64) @ value.weight.T.astype(np.float64)
+            products = x.astype(np.float64) @ value.coefficients.T.astype(np.float64)
             found = ((products.astype(np.int64) + value.bias) >> value.shift).clip(*value.limits)
         case Decode():
             found = x.astype(np.float32) * value.scale

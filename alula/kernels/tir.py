@@ -5,7 +5,7 @@ here is written in its final form and goes straight to a code generator.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,7 @@ _DIRECT = {
     "select": tirx.Select,
 }
 _LOGIC = {"and": (tirx.And, tirx.BitwiseAnd), "or": (tirx.Or, tirx.BitwiseOr)}
-_C_TYPES = {"float32": "float", "int8": "int8_t", "int32": "int32_t", "int64": "int64_t"}
+_C_TYPES = {"float32": "float", "int8": "int8_t", "int16": "int16_t", "int32": "int32_t", "int64": "int64_t"}
 
 
 class Function:
@@ -49,7 +49,7 @@ class Function:
 
     def __init__(self, name: str, target: dict[str, Any], lanes: int = 1) -> None:
         self.name, self.target, self.lanes = name, target, lanes
-        self.is_c = target["kind"] == "c"
+        self.is_c, self.is_thumb = target["kind"] == "c", target.get("mtriple", "").startswith("thumb")
         self.preamble = ""  # LLVM IR or C, whichever the target reads
         self._parameters: list[Expr] = []
         self._c_parameters: list[str] = []
@@ -94,8 +94,8 @@ class Function:
     def array_at(self, address: Expr, dtype: str) -> Expr:
         return self._buffer_at(self._bind(tirx.reinterpret(_pointer_to(dtype), address)), dtype)
 
-    def array_parameter(self, name: str, dtype: str, *, read_only: bool = False) -> Expr:
-        self._c_parameters.append(f"{'const ' * read_only}{_C_TYPES[dtype]} *{name}")
+    def array_parameter(self, name: str, dtype: str, *, read_only: bool = False, opaque: bool = False) -> Expr:
+        self._c_parameters.append(f"{'const ' * read_only}{'void' if opaque else _C_TYPES[dtype]} *{name}")
         self._parameters.append(tirx.Var(name, _pointer_to(dtype)))
         return self._buffer_at(self._parameters[-1], dtype)
 
@@ -136,6 +136,24 @@ class Function:
             self.preamble += f"define i32 @call_{name}({arguments}) nounwind {{\n"
             self.preamble += f"  call void @{name}({arguments})\n  ret i32 0\n}}\n"
         self.add(tirx.Evaluate(tirx.call_extern("int32", f"call_{self._routines[tuple(lines)]}", *pointers)))
+
+    def assembly(self, lines: Sequence[str], pointers: Mapping[str, Expr] | None = None, spoils: Iterable[str] = ()) -> None:
+        """Thumb code in line, with pointers in the registers that they are listed under. It may change those too."""
+        name, pointers = self._fresh(f"{self.name}_assembly"), pointers or {}
+        arguments = ", ".join(f"ptr %p{index}" for index in range(len(pointers)))
+        result = f"{{{', '.join(['ptr'] * len(pointers))}}}" if pointers else "void"
+        constraints = [f"={{{register}}}" for register in pointers] + [str(index) for index in range(len(pointers))]
+        constraints += [f"~{{{place}}}" for place in (*spoils, "cc", "memory") if place not in pointers]
+        text = "\\0A".join(lines)
+        self.preamble += f"define i32 @{name}({arguments}) alwaysinline nounwind {{\n"
+        self.preamble += f'  call {result} asm sideeffect "{text}", "{",".join(constraints)}"({arguments}) nounwind\n'
+        self.preamble += "  ret i32 0\n}\n"
+        self.add(tirx.Evaluate(tirx.call_extern("int32", name, *pointers.values())))
+
+    def fence(self) -> None:
+        """LLVM moves no access to memory past this, and so cannot turn a loop into a call of memcpy."""
+        if self.is_thumb:
+            self.assembly([])
 
     @contextmanager
     def _nested(self, wrap: Callable[[Expr], Expr]) -> Iterator[None]:
