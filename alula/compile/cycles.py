@@ -152,14 +152,28 @@ class Profiler(Cortex):
         first = self._trace[0][0]
         cycles = Counter({first: self._instruction(first).cycles_after(_NOTHING)})
         for (at, following), count in moves.items():
-            before = self._instruction(at)
-            after = at + before.size
-            if before.branches:
-                cycles[at] += count * _PIPELINE_REFILL * (following != after)
-            else:
-                while after < following:  # the emulator does not report what an IT block skips, at one cycle each
-                    cycles[at] += count
-                    before, after = _NOTHING, after + self._instruction(after).size
-            if following != _RETURN:
-                cycles[following] += count * self._instruction(following).cycles_after(before)
-        return cycles
+            leaving, entering = self._move(at, following)
+            cycles.update({at: count * leaving})
+            cycles.update({following: count * entering})
+        return +cycles
+
+    def _move(self, at: int, following: int) -> tuple[int, int]:
+        """The cycles between two instructions that ran in turn, and those of the second."""
+        before, between = self._instruction(at), 0
+        after = at + before.size
+        if before.branches:
+            between = _PIPELINE_REFILL * (following != after)
+        else:
+            while after < following:  # the emulator does not report what an IT block skips, at one cycle each
+                before, between, after = _NOTHING, between + 1, after + self._instruction(after).size
+        return between, 0 if following == _RETURN else self._instruction(following).cycles_after(before)
+
+    def last_path(self) -> list[tuple[int, int]]:
+        """The address and cycles of each instruction of the last call, in order. Not for `by_block`."""
+        addresses = [at for at, _ in self._trace]
+        path, own = [], self._instruction(addresses[0]).cycles_after(_NOTHING)
+        for at, following in pairwise([*addresses, _RETURN]):
+            between, next_own = self._move(at, following)
+            path.append((at, own + between))
+            own = next_own
+        return path

@@ -1,4 +1,4 @@
-"""Choose each dense layer's kernel by running the candidates in the emulator. Nothing is timed, so it always repeats."""
+"""Choose each dense layer's kernel by running candidates in the emulator. Nothing is timed, so the choice repeats."""
 
 from collections.abc import Hashable, Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ from alula.kernels.tir import Function
 from alula.toolchain import zig
 
 # The emulator's flash has no wait states. On a chip, code costs time to fetch as well as room, so its size counts too.
-_BYTES_PER_CYCLE = 32
+_BYTES_PER_CYCLE = 16
 _SCRATCH, _PAGE = 0x60000000, 0x1000
 
 _chosen: dict[Hashable, Tiling] = {}

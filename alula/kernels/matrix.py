@@ -22,6 +22,10 @@ class Place(NamedTuple):
     array: Expr
     start: int = 0
 
+    @property
+    def address(self) -> Expr:
+        return tirx.address_of(self.at(0))
+
     def at(self, index: Expr) -> Expr:
         return self.array[index + self.start]
 
@@ -58,9 +62,9 @@ def tiled_dense(function: Function, layer: Dense, tiling: Tiling, x: Place, y: P
         _float_dense(function, layer, tiling, x, y, stream)
         return
     kernel = MicroKernel(Shape.of(layer), tiling)
-    stream = Place(function.constant_array(kernel.stream(layer)) if weights is None else weights)
-    pointers = {register: tirx.address_of(place.at(0)) for register, place in {INPUTS: x, STREAM: stream, OUTPUTS: y}.items()}
-    function.assembly(kernel.lines, pointers, spoils=(*REGISTERS, *PARKING.values()))
+    pointers = {INPUTS: x.address, OUTPUTS: y.address} | ({} if weights is None else {STREAM: Place(weights).address})
+    tables = {STREAM: kernel.stream(layer)} if weights is None else {}
+    function.assembly(kernel.lines, pointers, tables, spoils=(*REGISTERS, *PARKING.values()))
 
 
 def _float_stream(layer: FloatDense, tiling: Tiling) -> NDArray[Any]:

@@ -104,6 +104,8 @@ class MicroKernel:
             stop = 4 * shape.group_words * tiling.groups * (shape.groups // tiling.groups)
             self.lines += advance(self._pinned["stop"], INPUTS, stop)
         self.lines += [f"ldr {r}, [{INPUTS}, #{4 * k}]" for k, r in reversed(list(enumerate(self._resident)))]
+        if tail and tail[-1].startswith(f"subw {INPUTS}"):
+            tail.pop()  # no tile follows, to need the activations again
         self.lines += [f".balign {LINE_BYTES}"] * (code_bytes(body) > CACHE_BYTES - LINE_BYTES) + body + tail
         self.fits = max(code_bytes(body), code_bytes(tail)) <= CACHE_BYTES
 

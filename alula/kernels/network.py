@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
+from alula.kernels.conversion import SPOILED, Conversion
 from alula.kernels.graph import float_bits
 from alula.kernels.matrix import PLAIN, Dense, Place, blocks, clamped, plain_integer_dense, tiled_dense
-from alula.kernels.microkernel import Tiling
+from alula.kernels.microkernel import OUTPUTS, Tiling
 from alula.kernels.placement import MARK, Placement
 from alula.kernels.program import (
     SEGMENT_BITS,
@@ -25,6 +26,7 @@ from alula.kernels.program import (
     Table,
     Value,
 )
+from alula.kernels.schedule import INPUTS
 from alula.kernels.tir import CORTEX_M4, Expr, Function
 
 _MOST_UNROLLED = 64  # operations in one turn of a loop, which then stays well inside the instruction cache
@@ -51,16 +53,16 @@ def trial_function(name: str, trials: Sequence[tuple[Dense, Tiling]]) -> Functio
 class _Lowering:
     def __init__(self, function: Function, program: Program, tilings: Mapping[Value, Tiling]) -> None:
         self.function, self.program, self.tilings, self.placement = function, program, tilings, Placement(program)
-        self.places = {program.observation: Place(function.array_parameter("observation", "float32", read_only=True))}
+        observation = Place(function.array_parameter("observation", "float32", read_only=True))
+        self.places: dict[Value, Place] = {program.observation: observation}
         self.action = Place(function.array_parameter("action", "float32"))
         self.memory = Place(function.array_parameter("memory", "float32", opaque=True))
         self.single: dict[Value, Expr] = {}
 
     def run(self) -> None:
         function, program, placement = self.function, self.program, self.placement
-        arrays = {dtype: function.local_array(size, dtype) for dtype, size in placement.sizes.items()}
-        self.places: dict[Value, Place]
-        self.places |= {value: Place(arrays[value.dtype], start) for value, start in placement.offsets.items()}
+        arrays = [Place(function.local_array(size, dtype)) for dtype, size in placement.arrays]
+        self.places |= {value: arrays[index] for value, index in placement.homes.items()}
         if program.memory:
             self.places[program.memory] = self.memory
         for index, value in enumerate(placement.stored):
@@ -94,10 +96,16 @@ class _Lowering:
                 for part in value.parts:
                     self.fill(Place(place.array, start), part)
                     start += part.size
+            case _ if function.is_thumb and (conversion := Conversion.ending_in(value, self.placement)):
+                self.convert(conversion, place)
             case _:
                 self.fill(place, value, own=True)
         if function.is_thumb and value.dtype == "int16" and value.size % 4 == 3:
             place.put(function, value.size, tirx.const(0, "int16"))  # a micro-kernel reads it
+
+    def convert(self, conversion: Conversion, place: Place) -> None:
+        pointers = {INPUTS: self.place(conversion.source).address, OUTPUTS: place.address}
+        self.function.assembly(conversion.lines, pointers, conversion.tables, SPOILED)
 
     def loop(self, value: Value, own: bool) -> Any:
         """Blocks of several elements on a Cortex-M, where they hide each other's latency."""
@@ -141,10 +149,14 @@ class _Lowering:
         x = sources[0]
         match value:
             case Map():
-                return [self.apply(value, dict(zip(value.operands, row, strict=True))) for row in zip(*sources, strict=True)]
+                return [
+                    self.apply(value, dict(zip(value.operands, row, strict=True))) for row in zip(*sources, strict=True)
+                ]
             case Decode():
                 x = [let(tirx.Cast("float32", item)) for item in x]
-                return [let(item * scale) for item, scale in zip(x, self.constants(value.scale, first, count), strict=True)]
+                return [
+                    let(item * scale) for item, scale in zip(x, self.constants(value.scale, first, count), strict=True)
+                ]
             case Encode():
                 if value.centre is not None:
                     x = [let(a - b) for a, b in zip(x, self.constants(value.centre, first, count), strict=True)]

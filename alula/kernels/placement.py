@@ -37,29 +37,32 @@ def _stored(program: Program) -> list[Value]:
 
 
 class Placement:
-    """Stored values share one array for each type, and give their room back after their last use."""
+    """`homes` gives each stored value one of `arrays`, which another may have after its last use."""
 
     def __init__(self, program: Program) -> None:
         self.stored = _stored(program)
-        self.sizes: dict[str, int] = defaultdict(int)
-        self.offsets: dict[Value, int] = {}
+        self.arrays: list[tuple[str, int]] = []  # the type and size of each
+        self.homes: dict[Value, int] = {}
         self._is_stored = set(self.stored)
         last_reader = {read: value for value in self.stored for read in self.reached(value)}
-        # Written straight to the caller's array, if nothing needs it again.
-        direct = program.action not in last_reader and program.action is not program.next_memory
-        live: dict[str, dict[Value, range]] = defaultdict(dict)
+        vacant: set[int] = set()
         for value in self.stored:
-            if value is program.action and direct:
-                continue
-            start, size = 0, value.size + -value.size % _ALIGNMENT
-            for taken in sorted(live[value.dtype].values(), key=lambda span: span.start):
-                if start + size > taken.start:
-                    start = taken.stop
-            live[value.dtype][value], self.offsets[value] = range(start, start + size), start
-            self.sizes[value.dtype] = max(self.sizes[value.dtype], start + size)
-            for read in self.reached(value):
-                if last_reader[read] is value and read not in program.results:
-                    live[read.dtype].pop(read, None)
+            # The action goes straight to the caller's array, if nothing needs it again.
+            if value is not program.action or value in last_reader or value is program.next_memory:
+                self.homes[value] = self._house(value, vacant)
+            ended = [read for read in self.reached(value) if last_reader[read] is value and read not in program.results]
+            vacant |= {self.homes[read] for read in ended if read in self.homes}
+
+    def _house(self, value: Value, vacant: set[int]) -> int:
+        size = value.size + -value.size % _ALIGNMENT
+        fitting = [index for index in sorted(vacant) if self.arrays[index][0] == value.dtype]
+        if not fitting:
+            self.arrays.append((value.dtype, size))
+            return len(self.arrays) - 1
+        index = min(fitting, key=lambda index: (self.arrays[index][1] < size, abs(self.arrays[index][1] - size)))
+        self.arrays[index] = value.dtype, max(size, self.arrays[index][1])
+        vacant.remove(index)
+        return index
 
     def is_fused(self, value: Value) -> bool:
         return isinstance(value, ELEMENTWISE) and value not in self._is_stored
@@ -67,5 +70,7 @@ class Placement:
     def reached(self, value: Value) -> list[Value]:
         """What its loop computes or reads on the way to it, earliest first."""
         return [
-            found for source in value.sources for found in (*(self.reached(source) if self.is_fused(source) else ()), source)
+            found
+            for source in value.sources
+            for found in (*(self.reached(source) if self.is_fused(source) else ()), source)
         ]

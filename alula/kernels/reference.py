@@ -8,8 +8,6 @@ from numpy.typing import NDArray
 
 from alula.kernels.graph import Graph
 from alula.kernels.program import (
-    ACTIVATION_MAX,
-    ACTIVATION_MIN,
     SEGMENT_BITS,
     Concat,
     Constant,

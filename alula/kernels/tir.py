@@ -4,6 +4,7 @@ TVM's simplifying passes take minutes on long straight-line code and would be fr
 here is written in its final form and goes straight to a code generator.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -106,10 +107,14 @@ class Function:
 
     def constant_array(self, values: NDArray[Any]) -> Expr:
         """A table in read-only memory. Equal ones share it."""
-        key = dtype, _ = values.dtype.name, values.tobytes()
+        dtype = values.dtype.name
+        return self._buffer_at(self._bind(tirx.call_extern(_pointer_to(dtype), self._table(values))), dtype)
+
+    def _table(self, values: NDArray[Any]) -> str:
+        key = values.dtype.name, values.tobytes()
         if key not in self._tables:
             self._tables[key] = self._declare_table(values)
-        return self._buffer_at(self._bind(tirx.call_extern(_pointer_to(dtype), self._tables[key])), dtype)
+        return self._tables[key]
 
     def _declare_table(self, values: NDArray[Any]) -> str:
         name, dtype = self._fresh(f"{self.name}_table"), values.dtype.name
@@ -137,17 +142,34 @@ class Function:
             self.preamble += f"  call void @{name}({arguments})\n  ret i32 0\n}}\n"
         self.add(tirx.Evaluate(tirx.call_extern("int32", f"call_{self._routines[tuple(lines)]}", *pointers)))
 
-    def assembly(self, lines: Sequence[str], pointers: Mapping[str, Expr] | None = None, spoils: Iterable[str] = ()) -> None:
-        """Thumb code in line, with pointers in the registers that they are listed under. It may change those too."""
-        name, pointers = self._fresh(f"{self.name}_assembly"), pointers or {}
-        arguments = ", ".join(f"ptr %p{index}" for index in range(len(pointers)))
+    def assembly(
+        self,
+        lines: Sequence[str],
+        pointers: Mapping[str, Expr] = {},
+        tables: Mapping[str, NDArray[Any]] = {},
+        spoils: Iterable[str] = (),
+    ) -> None:
+        """Thumb code in line. It finds each pointer and table in the register that names it, and may change those."""
+        name = self._fresh(f"{self.name}_assembly")
+        arguments = [f"ptr %p{index}" for index in range(len(pointers))]
+        symbols = [f"ptr @{self._table(values)}_data" for values in tables.values()]
+        setup = [  # LLVM would fetch these from a pool of literals, and then have to jump over it
+            f"{move} {register}, #:{half}16:${{{operand}:c}}"
+            for operand, register in enumerate(tables, start=2 * len(pointers))
+            for move, half in (("movw", "lower"), ("movt", "upper"))
+        ]
+        constraints = [
+            *(f"={{{register}}}" for register in pointers),
+            *map(str, range(len(pointers))),
+            *"i" * len(tables),
+        ]
+        constraints += [
+            f"~{{{place}}}" for place in dict.fromkeys((*spoils, *tables, "cc", "memory")) if place not in pointers
+        ]
         result = f"{{{', '.join(['ptr'] * len(pointers))}}}" if pointers else "void"
-        constraints = [f"={{{register}}}" for register in pointers] + [str(index) for index in range(len(pointers))]
-        constraints += [f"~{{{place}}}" for place in (*spoils, "cc", "memory") if place not in pointers]
-        text = "\\0A".join(lines)
-        self.preamble += f"define i32 @{name}({arguments}) alwaysinline nounwind {{\n"
-        self.preamble += f'  call {result} asm sideeffect "{text}", "{",".join(constraints)}"({arguments}) nounwind\n'
-        self.preamble += "  ret i32 0\n}\n"
+        text = '"{}", "{}"'.format("\\0A".join([*setup, *lines]), ",".join(constraints))
+        self.preamble += f"define i32 @{name}({', '.join(arguments)}) alwaysinline nounwind {{\n"
+        self.preamble += f"  call {result} asm sideeffect {text}({', '.join(arguments + symbols)})\n  ret i32 0\n}}\n"
         self.add(tirx.Evaluate(tirx.call_extern("int32", name, *pointers.values())))
 
     def fence(self) -> None:
@@ -248,8 +270,9 @@ class Function:
     def c_source(self) -> str:
         """The function alone, without TVM's runtime headers and prototypes."""
         source: str = self._build().inspect_source()
-        body = source[source.index("{", source.rindex(f" {self.name}(")) : source.rindex("}") + 1]
-        return f"{self.preamble}\nvoid {self.name}({', '.join(self._c_parameters)}) {body}\n"
+        body = source[source.index("{", source.rindex(f" {self.name}(")) + 1 : source.rindex("}") + 1]
+        unused = "".join(f"\n  (void){p.name};" for p in self._parameters if not re.search(rf"\b{p.name}\b", body))
+        return f"{self.preamble}\nvoid {self.name}({', '.join(self._c_parameters)}) {{{unused}{body}\n"
 
 
 def _pointer_to(dtype: str) -> Expr:
