@@ -92,3 +92,9 @@ def same_bits(first, second):
     """Processors differ in which NaN they make."""
     a, b = (np.where(np.isnan(x), np.float32("nan"), x).view(np.uint32) for x in (first, second))
     return np.array_equal(a, b)
+
+
+def cycle_budget(widths, table=False):
+    whole = [width + -width % 4 for width in widths]
+    neurons = (32 if table else 12) * sum(widths[1:-1]) + 12 * widths[-1]
+    return 1.4 * sum(a * b for a, b in pairwise(whole)) + neurons + 10 * (widths[0] + widths[-1])
