@@ -42,7 +42,9 @@ class _Code:
         for start, stop in self._stretches:
             at, stop = max(start, span.start), min(stop, span.stop)
             if at < stop:
-                for _, size, name, operands in decoder.disasm_lite(self._bytes[at - self._start : stop - self._start], at):
+                for _, size, name, operands in decoder.disasm_lite(
+                    self._bytes[at - self._start : stop - self._start], at
+                ):
                     at += size
                     yield f"{name} {operands}"
                 if at != stop:

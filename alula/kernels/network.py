@@ -146,12 +146,11 @@ class _Lowering:
         if isinstance(value, Slice):
             return self.read(value.source, first + value.start, count)
         sources = [self.read(source, first, count) for source in value.sources]
-        x = sources[0]
+        if isinstance(value, Map):
+            ports = dict(zip(value.ports, sources, strict=True))
+            return [self.apply(value, {port: items[k] for port, items in ports.items()}) for k in range(count)]
+        (x,) = sources
         match value:
-            case Map():
-                return [
-                    self.apply(value, dict(zip(value.operands, row, strict=True))) for row in zip(*sources, strict=True)
-                ]
             case Decode():
                 x = [let(tirx.Cast("float32", item)) for item in x]
                 return [

@@ -100,7 +100,13 @@ class Map(Value):
         self._require((set(self.law.inputs), set(self.law.outputs)) == (set(self.operands), {"y"}), "wrong ports")
         fit = all(operand.dtype == "float32" and operand.size in (1, size) for operand in self.operands.values())
         self._require(fit, "its operands must be floats of one size")
-        self._define(size, "float32", *self.operands.values())
+        self._define(size, "float32", *(self.operands[port] for port in self.ports))
+
+    @cached_property
+    def ports(self) -> list[str]:
+        """Those that the law reads, which are its sources."""
+        read = {*self.law.outputs["y"], *(arg for node in self.law.nodes for arg in node.args)}
+        return [port for port in self.operands if self.law.inputs[port][0] in read]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

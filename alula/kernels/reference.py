@@ -74,7 +74,7 @@ def _compute(value: Value, *sources: Array) -> Array:
         case Concat():
             found = np.hstack(sources)
         case Map():
-            found = _run_law(value.law, dict(zip(value.operands, sources, strict=True)))
+            found = _run_law(value.law, dict(zip(value.ports, sources, strict=True)))
         case Sum():
             found = sum(x.T, np.zeros(len(x), np.float32))[:, None]
         case Table():

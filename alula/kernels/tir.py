@@ -54,6 +54,7 @@ class Function:
         self.preamble = ""  # LLVM IR or C, whichever the target reads
         self._parameters: list[Expr] = []
         self._c_parameters: list[str] = []
+        self._c_prologue = ""
         self._body: list[Expr] = []
         self._routines: dict[tuple[str, ...], str] = {}
         self._tables: dict[tuple[str, bytes], str] = {}
@@ -96,7 +97,12 @@ class Function:
         return self._buffer_at(self._bind(tirx.reinterpret(_pointer_to(dtype), address)), dtype)
 
     def array_parameter(self, name: str, dtype: str, *, read_only: bool = False, opaque: bool = False) -> Expr:
-        self._c_parameters.append(f"{'const ' * read_only}{'void' if opaque else _C_TYPES[dtype]} *{name}")
+        """C declares an `opaque` one as a pointer to void."""
+        c_type = f"{'const ' * read_only}{_C_TYPES[dtype]} *"
+        self._c_parameters.append(f"void *{name}" if opaque else c_type + name)
+        if opaque:
+            self._c_prologue += f"\n  {c_type}typed_{name} = ({c_type}){name};"
+            name = f"typed_{name}"
         self._parameters.append(tirx.Var(name, _pointer_to(dtype)))
         return self._buffer_at(self._parameters[-1], dtype)
 
@@ -272,7 +278,9 @@ class Function:
         source: str = self._build().inspect_source()
         body = source[source.index("{", source.rindex(f" {self.name}(")) + 1 : source.rindex("}") + 1]
         unused = "".join(f"\n  (void){p.name};" for p in self._parameters if not re.search(rf"\b{p.name}\b", body))
-        return f"{self.preamble}\nvoid {self.name}({', '.join(self._c_parameters)}) {{{unused}{body}\n"
+        return (
+            f"{self.preamble}\nvoid {self.name}({', '.join(self._c_parameters)}) {{{self._c_prologue}{unused}{body}\n"
+        )
 
 
 def _pointer_to(dtype: str) -> Expr:
