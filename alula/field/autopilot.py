@@ -14,10 +14,12 @@ from enum import StrEnum
 from typing import Any, Generic, Self, TypeVar
 
 from alula.errors import CheckFailedError
+from alula.field.fence import Fence
 from alula.firmware_bridge.frames import AT_REST
 from alula.firmware_bridge.geodesy import Place
 from alula.firmware_bridge.status import Phase, Reason
-from alula.vehicle import Vehicle
+from alula.vehicle import Rotor, Vehicle
+from alula.vehicle.world import PositionSource
 
 T = TypeVar("T")
 Clock = Callable[[], float]  # in seconds
@@ -73,18 +75,25 @@ class Telemetry:
     simulated: bool = False
     mode: Mode = Mode.UNKNOWN
     mode_name: str = ""  # as the stack calls it
-    # The mode that the pilot or a failsafe chose while armed. It stays set: orders then fail, and nothing is streamed.
+    # The mode that the pilot or a failsafe chose while armed, or "Killed" or "Disarmed". It stays set: orders then
+    # fail, and nothing is streamed.
     taken_over: str | None = None
     pos_w: Point = NOWHERE
     vel_w: Point = NOWHERE
     position_s: float = -math.inf
+    position_boot_s: float = math.nan  # when the autopilot stamped it, by its own clock
     quat_wxyz: tuple[float, float, float, float] = (math.nan,) * 4
     omega_b: Point = NOWHERE
     attitude_s: float = -math.inf
+    attitude_boot_s: float = math.nan
     resets: int = 0  # changes when the estimator announces a jump
     thrust: float = math.nan  # the collective now commanded, as a fraction of the vehicle file's full thrust
     battery: float = math.nan  # 0 to 1
     battery_v: float = math.nan
+    has_gps_fix: bool = False
+    has_pilot: bool = False  # the remote control is heard
+    channels: tuple[int, ...] = ()  # of the remote control, in microseconds, from channel 1
+    channels_s: float = -math.inf
     origin: Place | None = None  # of pos_w
     home_w: Point | None = None
     module: ModuleReport | None = None
@@ -101,6 +110,27 @@ class LinkQuality:
     loss: float  # the share of the autopilot's packets that did not arrive
     round_trip_s: float  # the median; NaN until one has been measured
     radio: bool  # a telemetry radio is in the path
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    passed: bool
+    found: str
+    fix: str  # what to do if it has not passed
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What an autopilot's settings say."""
+
+    rotors: list[Rotor]  # in the order of its motors, at any scale; empty if they are no multirotor that Alula knows
+    position_source: PositionSource | None  # the worst that it may be using
+    fence: Fence
+    checks: list[Check]  # those that are this stack's own
+    rotors_fix: str  # each of these says where this stack sets that
+    position_fix: str
+    fence_fix: str
 
 
 class Request(Generic[T]):
@@ -135,7 +165,8 @@ class Request(Generic[T]):
 class Autopilot(ABC):
     """One vehicle. Use it in a `with` block. Each order that changes the mode withdraws the one before it."""
 
-    stack: str  # px4, ardupilot, bench or crazyflie
+    stack: str  # px4, ardupilot or crazyflie
+    actions = 4  # how many the module on board has. Preflight sets it: PX4's adapter ignores goals sized for another.
 
     def __init__(self, clock: Clock) -> None:
         self.clock, self.telemetry = clock, Telemetry()
@@ -167,6 +198,10 @@ class Autopilot(ABC):
 
         With no vehicle, thrust is in the autopilot's own scale.
         """
+
+    @abstractmethod
+    def setup(self, vehicle: Vehicle, where: Where) -> Request[Setup]:
+        """Read its settings, and judge them for this vehicle."""
 
     @abstractmethod
     def link_quality(self) -> LinkQuality: ...
@@ -205,10 +240,6 @@ class Autopilot(ABC):
     @abstractmethod
     def land(self) -> Request[None]:
         """Done once the landing has begun."""
-
-    @abstractmethod
-    def await_switch(self) -> None:
-        """Let the pilot's next change to Mode.GUIDED or Mode.MODULE be a hand-over, and not a take-over."""
 
     @abstractmethod
     def set_fence(self, low_w: Point, high_w: Point) -> Request[None]:

@@ -30,6 +30,7 @@ class Link(ABC):
     """Use it in a `with` block. Over UDP, each write is one datagram and each read returns one."""
 
     url: str  # a listener's holds the port that it got, so port 0 asks for any free one
+    baud: int | None = None  # of a serial port
 
     @abstractmethod
     def read(self, timeout_s: float) -> bytes:
@@ -40,6 +41,9 @@ class Link(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def trust_sender(self) -> None:  # noqa: B027
+        """The last read came from the right peer. From now on a UDP listener writes only to a peer so vouched for."""
 
     def __enter__(self) -> Self:
         return self
@@ -88,6 +92,7 @@ def _udp(address: tuple[str, int], *, listen: bool) -> socket.socket:
 class _Serial(Link):
     def __init__(self, url: str, device: str, baud: int) -> None:
         self.url, self._port = url, serial.Serial(device, baud, timeout=0, write_timeout=_STALL_S, exclusive=True)
+        self.baud = baud
         # FTDI adapters otherwise hold bytes back for 16 ms. Not every port or system has the setting.
         with suppress(ValueError, NotImplementedError):
             self._port.set_low_latency_mode(True)
@@ -172,18 +177,22 @@ class _UdpListener(Link):
     def __init__(self, address: tuple[str, int]) -> None:
         self._socket = _udp(address, listen=True)
         self.url = "udpin://{}:{}".format(*self._socket.getsockname())
-        self._peer: tuple[str, int] | None = None
+        self._sender: tuple[str, int] | None = None
+        self._trusted: tuple[str, int] | None = None
 
     def read(self, timeout_s: float) -> bytes:
         if not _readable(self._socket, timeout_s):
             return b""
-        data, self._peer = self._socket.recvfrom(_MOST_BYTES)
+        data, self._sender = self._socket.recvfrom(_MOST_BYTES)
         return data
 
+    def trust_sender(self) -> None:
+        self._trusted = self._sender
+
     def write(self, data: bytes) -> None:
-        if self._peer:
+        if peer := self._trusted or self._sender:
             with _explained(f"Lost {self.url}"):
-                self._socket.sendto(data, self._peer)
+                self._socket.sendto(data, peer)
 
     def close(self) -> None:
         self._socket.close()

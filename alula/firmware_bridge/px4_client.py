@@ -26,10 +26,11 @@ _OBSTACLES = (
     "PX4's CA_AIRFRAME, CA_R_REV and CA_ROTOR parameters do not describe the module's vehicle",
     "it was started in shadow mode",
 )
+_SHADOW = 3
 _ENGAGED, _FAULTED = 2, 4  # a role and a cause of alula_adapter.h
 _NO_GOAL, _HELD, _STREAMED = range(3)
 _TUNNEL_BYTES = 128
-_POSITION_AND_YAW_ONLY, _NO_YAW_RATE = 0b1001_1111_1000, 0b1000_0000_0000
+_POSITION_AND_YAW_ONLY, _NO_YAW_RATE, _NO_YAW = 0b1001_1111_1000, 0b1000_0000_0000, 0b0100_0000_0000
 _FORCE = 21196
 _NOBODY = (-1, -1)
 SAMPLE_FLOATS = 34
@@ -42,7 +43,7 @@ class Mode(IntEnum):
     HOLD, DESCEND, OFFBOARD, LAND, FIRST_EXTERNAL = 4, 12, 14, 18, 23
 
 
-_MAIN_AND_SUB_MODE: dict[int, tuple[int, int]] = {Mode.HOLD: (4, 3), Mode.LAND: (4, 6), Mode.OFFBOARD: (6, 0)} | {
+MAIN_AND_SUB_MODE: dict[int, tuple[int, int]] = {Mode.HOLD: (4, 3), Mode.LAND: (4, 6), Mode.OFFBOARD: (6, 0)} | {
     Mode.FIRST_EXTERNAL + index: (4, 11 + index) for index in range(8)
 }
 
@@ -52,6 +53,7 @@ class Report:
     code_hash: str
     mode: int | None  # the adapter's, once PX4 has given it one
     obstacle: str | None  # why that mode cannot be selected
+    shadow: bool  # the module runs, and its commands go nowhere
     engaged: bool  # the module drives the motors
     fault: Reason | None  # that ended the last engagement
     phase: Phase  # of the supervisor
@@ -69,8 +71,9 @@ class Report:
             mode, obstacle, role, cause, phase, reason, nav_state, armed, simulated = map(int, data[11:20])
             return cls(
                 code_hash=code_hash,
-                mode=mode if mode in _MAIN_AND_SUB_MODE and mode >= Mode.FIRST_EXTERNAL else None,
+                mode=mode if mode in MAIN_AND_SUB_MODE and mode >= Mode.FIRST_EXTERNAL else None,
                 obstacle=_OBSTACLES[obstacle],
+                shadow=obstacle == _SHADOW,
                 engaged=role == _ENGAGED,
                 fault=Reason(reason) if cause == _FAULTED else None,
                 phase=Phase(phase),
@@ -108,6 +111,27 @@ def pack_order(
     return struct.pack(f"<4sI{len(floats)}f", b"ALU1", kind, *floats)
 
 
+def order_message(target: tuple[int, int], order: bytes) -> Message:
+    return mavlink.MAVLink_tunnel_message(*target, 0, len(order), order.ljust(_TUNNEL_BYTES, b"\0"))
+
+
+def goal_message(
+    target: tuple[int, int], pos_w: Sequence[float], heading_rad: float, motion_w: Sequence[float] = AT_REST
+) -> Message:
+    """For an autopilot's own position controller. A heading of NaN is left to it."""
+    mask = (_NO_YAW_RATE if any(motion_w) else _POSITION_AND_YAW_ONLY) | (_NO_YAW if math.isnan(heading_rad) else 0)
+    values = *flip_vector(pos_w), *flip_motion(motion_w), flip_heading(heading_rad), 0.0
+    return mavlink.MAVLink_set_position_target_local_ned_message(0, *target, mavlink.MAV_FRAME_LOCAL_NED, mask, *values)
+
+
+def is_report(message: Message) -> bool:
+    return bool(message.get_type() == "DEBUG_FLOAT_ARRAY" and (message.name, message.array_id) == ("alula", 1))
+
+
+def printable(text: str) -> str:
+    return "".join(filter(str.isprintable, text)).strip()
+
+
 def is_px4_heartbeat(message: Message) -> bool:
     return bool(message.get_type() == "HEARTBEAT" and message.autopilot == mavlink.MAV_AUTOPILOT_PX4)
 
@@ -136,10 +160,10 @@ class Px4Client:
                 self._target = source
             if source != self._target:
                 continue
-            if kind == "DEBUG_FLOAT_ARRAY" and (message.name, message.array_id) == ("alula", 1):
+            if is_report(message):
                 self.report = Report.read(message.data) or self.report
             elif kind == "STATUSTEXT" and message.severity <= mavlink.MAV_SEVERITY_WARNING:
-                self.complaints.append("".join(filter(str.isprintable, message.text)).strip())
+                self.complaints.append(printable(message.text))
             elif kind == "COMMAND_ACK" and self._accepts_ours(message):
                 self._next_command()
 
@@ -167,7 +191,7 @@ class Px4Client:
         self._commands.append((mavlink.MAV_CMD_SET_MESSAGE_INTERVAL, wanted))
 
     def set_mode(self, mode: int) -> None:
-        wanted = mavlink.MAV_MODE_FLAG_CUSTOM_MODE_ENABLED, *_MAIN_AND_SUB_MODE[mode]
+        wanted = mavlink.MAV_MODE_FLAG_CUSTOM_MODE_ENABLED, *MAIN_AND_SUB_MODE[mode]
         self._commands.append((mavlink.MAV_CMD_DO_SET_MODE, wanted))
 
     def arm(self) -> None:
@@ -181,17 +205,8 @@ class Px4Client:
 
     def order_packet(self, order: bytes) -> bytes:
         """To be written to the link."""
-        return self._channel.pack(
-            self._mav.tunnel_encode(*self._target, 0, len(order), order.ljust(_TUNNEL_BYTES, b"\0"))
-        )
+        return self._channel.pack(order_message(self._target, order))
 
     def offboard_packet(self, pos_w: Sequence[float], heading_rad: float, motion_w: Sequence[float] = AT_REST) -> bytes:
         """A goal for PX4's own controller, to be written to the link."""
-        header = (
-            0,
-            *self._target,
-            mavlink.MAV_FRAME_LOCAL_NED,
-            _NO_YAW_RATE if any(motion_w) else _POSITION_AND_YAW_ONLY,
-        )
-        values = *flip_vector(pos_w), *flip_motion(motion_w), flip_heading(heading_rad), 0.0
-        return self._channel.pack(self._mav.set_position_target_local_ned_encode(*header, *values))
+        return self._channel.pack(goal_message(self._target, pos_w, heading_rad, motion_w))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,15 @@ class Signal:
 
 
 @dataclass(frozen=True)
+class Event:
+    """Something that `alula fly` noted in its log."""
+
+    time_s: float  # on the signals' clock
+    kind: str
+    values: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
 class FlightLog:
     """Motors are in the order of their stack: M1 to M4, or the autopilot's Motor 1 to N on whichever pins."""
 
@@ -55,6 +64,8 @@ class FlightLog:
     airborne: Signal | None = None  # 1 or 0, where the autopilot's land detector was logged
     command_kind: CommandKind = "throttle"
     parameters: Mapping[str, float] = field(default_factory=dict)
+    events: tuple[Event, ...] = ()
+    traces: Mapping[str, Signal] = field(default_factory=dict)  # what `alula fly` computed, by name; NaN is kept
     notes: tuple[str, ...] = ()  # what was cut, dropped or assumed
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from alula.errors import AlulaError
-from alula.logs.records import Array, FlightLog, Signal, Stack
+from alula.logs.records import Array, Event, FlightLog, Signal, Stack
 
 STANDARD_GRAVITY_M_S2 = 9.80665
 RAD_S_PER_RPM = np.pi / 30
@@ -70,6 +70,8 @@ class Collector:
         self.path = path
         self.signals: dict[str, Signal] = {}
         self.notes: list[str] = []
+        self.events: list[Event] = []
+        self.traces: dict[str, Signal] = {}
 
     def offer(self, name: str, time_s: ArrayLike, values: ArrayLike, source: str) -> None:
         times = np.asarray(time_s, float)
@@ -104,4 +106,6 @@ class Collector:
             )
         start_s = min(signal.time_s[0] for signal in self.signals.values())
         rest |= {name: replace(signal, time_s=signal.time_s - start_s) for name, signal in self.signals.items()}
+        rest["events"] = tuple(replace(event, time_s=float(event.time_s - start_s)) for event in self.events)
+        rest["traces"] = {name: replace(trace, time_s=trace.time_s - start_s) for name, trace in self.traces.items()}
         return FlightLog(self.path, format, stack, notes=tuple(dict.fromkeys(self.notes)), **rest)

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from alula.errors import AlulaError
-from alula.logs import autopilots
+from alula.logs import autopilots, tlog_notes
 from alula.logs.binary import text_of
+from alula.logs.mavlink_frames import OURSELVES, frame_at
 from alula.logs.records import Array, FlightLog, Stack
 from alula.logs.signals import (
     CUT_SHORT,
@@ -27,7 +28,7 @@ from alula.logs.signals import (
     without_restarts,
 )
 
-_V1, _V2, _STAMP = 0xFE, 0xFD, 8
+_STAMP = 8
 _FRAME_START = re.compile(rb"\x00[\x00-\x0f].{6}[\xfd\xfe]", re.DOTALL)  # a time before 2112, then a frame's marker
 _MILLI_G = FLIP * STANDARD_GRAVITY_M_S2 / 1000
 # For each signal: message, fields, and the factor into SI and our frames. The one with the most samples is taken.
@@ -53,8 +54,11 @@ _WANTED = {source[1] for source in _SOURCES} | {
     "PARAM_VALUE",
     "SERVO_OUTPUT_RAW",
     "EXTENDED_SYS_STATE",
+    "TUNNEL",
+    "DEBUG_FLOAT_ARRAY",
     *_ESC_BANKS,
 }
+_TEXTS = ("param_id", "name")
 _STACKS: dict[int, Stack] = {3: "ardupilot", 12: "px4"}
 _NO_AUTOPILOT, _ON_GROUND, _UNKNOWN_VOLTAGE = 8, 1, 65535
 _WRAP_S = 2**32 / 1e6  # of the 32-bit microseconds in SERVO_OUTPUT_RAW
@@ -74,28 +78,21 @@ def _frames(log: Collector, data: bytes) -> dict[tuple[int, int], dict[str, Mess
     found = defaultdict[tuple[int, int, int], list[tuple[Any, ...]]](list)
     at = skipped = 0
     while at + _STAMP + 8 <= len(data):
-        frame = at + _STAMP
-        length = data[frame + 1]
-        if data[frame] == _V2:
-            payload, sender, signature = frame + 10, frame + 5, 13 * (data[frame + 2] & 1)
-        else:
-            payload, sender, signature = frame + 6, frame + 3, 0
-        number, after = int.from_bytes(data[sender + 2 : payload], "little"), payload + length + 2 + signature
-        sound = data[frame] in (_V1, _V2) and after <= len(data)
-        if sound and number in kinds:
-            checksum = mavlink.x25crc(data[frame + 1 : payload + length] + bytes([kinds[number].crc_extra])).crc
-            sound = checksum == int.from_bytes(data[payload + length : payload + length + 2], "little")
-        if not sound:
+        frame = frame_at(data, at + _STAMP)
+        kind = kinds.get(frame.number) if frame else None
+        if not frame or frame.end > len(data) or (kind and not frame.is_sound(data, kind)):
             following = _FRAME_START.search(data, at + 1)
             if not following:
                 break
-            after = following.start()
-            skipped += after - at
-        elif number in kinds and kinds[number].msgname in _WANTED:
-            unpacker = kinds[number].unpacker  # MAVLink 2 leaves out a payload's last zeros
-            values = unpacker.unpack_from(data[payload : payload + length].ljust(unpacker.size, b"\0"))
-            found[data[sender], data[sender + 1], number].append((at, *values))
-        at = after
+            skipped += following.start() - at
+            at = following.start()
+            continue
+        if kind and kind.msgname in _WANTED:
+            payload = data[frame.payload : frame.checksum].ljust(
+                kind.unpacker.size, b"\0"
+            )  # MAVLink 2 drops last zeros
+            found[*frame.sender, frame.number].append((at, *kind.unpacker.unpack_from(payload)))
+        at = frame.end
     if skipped:
         log.notes.append(f"{skipped:,} bytes of the log are damaged, and were skipped.")
     if at < len(data):
@@ -107,7 +104,7 @@ def _frames(log: Collector, data: bytes) -> dict[tuple[int, int], dict[str, Mess
         message: Message = {"at": np.array(next(columns))}
         for name, width in zip(kind.ordered_fieldnames, kind.lengths, strict=True):
             values = [next(columns) for _ in range(width)]
-            message[name] = values[0] if name == "param_id" else np.array(values if width > 1 else values[0], float).T
+            message[name] = values[0] if name in _TEXTS else np.array(values if width > 1 else values[0], float).T
         senders[system, component][kind.msgname] = message
     return senders
 
@@ -118,8 +115,11 @@ def _stamps_s(message: Message) -> Array | None:
     return message["time_usec"] / 1e6 if "time_usec" in message else None
 
 
-def _add_times(log: Collector, messages: dict[str, Message]) -> None:
-    """Arrival times jitter with the radio, so the vehicle's own clock is used, across its restarts and wraps."""
+def _add_times(log: Collector, messages: dict[str, Message]) -> Message:
+    """Arrival times jitter with the radio, so the vehicle's own clock is used, across its restarts and wraps.
+
+    Returns the message that gave the clock.
+    """
     clocks = [message for message in messages.values() if "time_boot_ms" in message]
     clocks = clocks or [message for message in messages.values() if "time_usec" in message]
     if not clocks:
@@ -132,6 +132,7 @@ def _add_times(log: Collector, messages: dict[str, Message]) -> None:
         stamps_s = _stamps_s(message)
         ahead_s = 0.0 if stamps_s is None else (stamps_s - boot_s[latest] + _WRAP_S / 2) % _WRAP_S - _WRAP_S / 2
         message["time_s"] = np.where(np.abs(ahead_s) < 5, steady_s[latest] + ahead_s, np.nan)
+    return clock
 
 
 def _parameters(message: Message, stack: Stack) -> autopilots.Parameters:
@@ -169,6 +170,7 @@ def _offer_motors(
 def read_tlog(path: Path, data: bytes) -> FlightLog:
     log = Collector(path)
     senders = _frames(log, data)
+    ours = senders.pop(OURSELVES, {})
     sizes = Counter(
         {
             sender: sum(len(messages[name]["at"]) for _, name, *_ in _SOURCES if name in messages)
@@ -186,7 +188,9 @@ def read_tlog(path: Path, data: bytes) -> FlightLog:
     autopilots.require_multirotor(log, mav_type)
     if stack != "ardupilot":
         messages.pop("RAW_IMU", None)  # only there does it have units
-    _add_times(log, messages)
+    messages.pop("DEBUG_FLOAT_ARRAY", None)
+    clock = _add_times(log, messages)
+    tlog_notes.read_notes(log, data, ours, clock)
     parameters = _parameters(messages["PARAM_VALUE"], stack) if "PARAM_VALUE" in messages else {}
 
     present = [source for source in _SOURCES if source[1] in messages]
