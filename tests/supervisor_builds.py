@@ -35,8 +35,8 @@ SANITISERS = "-O2 -fsanitize=undefined,float-cast-overflow,bounds-strict -fno-sa
 # Stands between the supervisor and the network, and spoils one action of one call when told to.
 SPOILER = """
 int spoiled_call = -1, spoiled_action;
-void alula_network(const float *observation, float *action) {
-    sound_network(observation, action);
+void alula_policy(const float *observation, float *action, void *memory) {
+    sound_network(observation, action, memory);
     if (spoiled_call >= 0 && !spoiled_call--) action[spoiled_action] += 1e-3f;
 }
 """
@@ -109,7 +109,7 @@ class Builder:
     def __init__(self, directory, scratch):
         self.scratch, self.include = scratch, ["-I", str(directory.resolve())]
         self.written, generated = (directory / "alula_module.c").read_text().split(GENERATED)
-        generated = generated.replace("void alula_network(", "void sound_network(") + SPOILER
+        generated = generated.replace("void alula_policy(", "void sound_network(") + SPOILER
         (scratch / "rest.c").write_text((C_DIRECTORY / "prelude.c").read_text() + generated)
         subprocess.run([*GCC, *self.include, "-O1", "-c", "rest.c", C_DIRECTORY / "host.c"], cwd=scratch, check=True)
 

@@ -64,7 +64,7 @@ def test_no_mutant_of_a_guard_survives(each_kind, every):
 
 
 def test_a_network_that_fails_its_test_vectors_does_not_arm(demo, tmp_path):
-    call = "    alula_network(observation, action);"
+    call = "        alula_policy(observation, action, memory);"
     directory = rewritten(demo, tmp_path, call, f"{call}\n    action[ALULA_ACTIONS - 1] *= 1.000001f;")
     with pytest.raises(CheckFailedError, match="fails its test vectors"):
         load_module(directory).reset()

@@ -5,10 +5,9 @@ import numpy as np
 from alula import load_module
 from alula.compile.compiler import describe_flight
 from alula.compile.emit import write_source
-from alula.compile.network import Dense
-from alula.compile.quantise import as_float32
 from alula.control.limits import Limits
 from alula.firmware_bridge.manifest import FIRMWARE, OBJECT, Costs, write_manifest
+from alula.kernels.program import FloatDense, Input, Program
 from alula.sim.registry import resolve
 from alula.sim.settings import EnvSettings
 from alula.sim.tasks import trace_task
@@ -19,12 +18,13 @@ def untrained_module(directory, vehicle=None, **choices):
     task = trace_task(settings, vehicle or named)
     inputs, outputs = task.observation_size, len(task.actions)
     limits = Limits.chosen({}, task.track)
-    layers = as_float32([Dense(np.zeros((outputs, inputs)), np.zeros(outputs))])
+    observation = Input("observation", inputs)
+    program = Program(observation, FloatDense(observation, np.zeros((outputs, inputs), "f4"), np.zeros(outputs, "f4")))
     for name in (OBJECT, FIRMWARE):
         (directory / name).touch()
     write_manifest(
         directory,
-        code_hash=write_source(directory, layers, np.eye(inputs, dtype="f4"), len(task.actions), task, limits)[0],
+        code_hash=write_source(directory, program, np.eye(inputs, dtype="f4"), task, limits)[0],
         target="cortex-m4",
         precision="float32",
         inputs=inputs,

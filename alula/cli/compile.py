@@ -9,13 +9,36 @@ if TYPE_CHECKING:
     from alula.firmware_bridge.manifest import Manifest
 
 
+_PRECISIONS = {
+    "int8": "with 8-bit weights",
+    "int16": "with 16-bit weights",
+    "float32": "as float32",
+    "mixed": "with mixed precision",
+}
+
+
+def _layer_table(manifest: "Manifest") -> list[str]:
+    rows = [["Layer", "Size", "Weights", "Spread", "Error: float", "quantised", "compiled"]]
+    for layer in manifest.layers:
+        figures = layer.spread, layer.float_error, layer.quantised_error, layer.compiled_error
+        rows.append([layer.name, f"{layer.inputs}x{layer.outputs}", layer.precision, *(f"{x:.2g}" for x in figures)])
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+
+
 def describe(manifest: "Manifest", module: Path) -> Result:
     costs, accuracy = manifest.costs, manifest.accuracy
-    what = f"checkpoint '{manifest.checkpoint}'" if manifest.checkpoint else "a bare network"
-    how = "with 8-bit weights" if manifest.precision == "int8" else "as float32, because no --calibration was given"
+    what = (
+        f"checkpoint '{manifest.checkpoint}'"
+        if manifest.checkpoint
+        else "the policy"
+        if manifest.flight
+        else "a bare network"
+    )
     tick = f", {costs.step_cycles:,} for the worst tick" if costs.step_cycles else ""
     lines = [
-        f"Compiled {what} for {manifest.target} {how}.",
+        f"Compiled {what} for {manifest.target} {_PRECISIONS[manifest.precision]}.",
+        *manifest.notes,
         f"{costs.flash_bytes:,} B flash, {costs.ram_bytes:,} B RAM, {costs.stack_bytes:,} B stack.",
         f"An estimated {costs.policy_cycles:,} cycles for the network{tick}.",
         f"Action error {accuracy['action_error_rms']:.2g} RMS, against a spread of {accuracy['action_spread']:.2g}.",
@@ -25,10 +48,22 @@ def describe(manifest: "Manifest", module: Path) -> Result:
             f"Float to quantised: success {accuracy['float_success']:.4f} to {accuracy['success']:.4f}, final error "
             f"{1e3 * accuracy['float_final_error_m']:.1f} to {1e3 * accuracy['final_error_m']:.1f} mm."
         )
+    lines += _layer_table(manifest) if manifest.layers else []
     adapters = sorted({name.split("/")[1] for name in manifest.files if name.startswith("adapters/")})
     lines += [f"Adapter: {module / 'adapters' / name}" for name in adapters]
     values = costs.model_dump() | manifest.model_dump(
-        include={"precision", "checkpoint", "hash", "code_hash", "accuracy"}
+        include={
+            "precision",
+            "checkpoint",
+            "hash",
+            "code_hash",
+            "accuracy",
+            "layers",
+            "notes",
+            "inputs",
+            "outputs",
+            "memory",
+        }
     )
     return Result("\n  ".join([*lines, f"Module: {module}"]), values | {"module": str(module)})
 
@@ -48,6 +83,14 @@ def command(
     interface: Annotated[
         Path | None, typer.Option(help="A YAML file that says what an ONNX policy observes and commands.")
     ] = None,
+    precision: Annotated[
+        str | None, typer.Option(help="Of the weights: int8 (the default), int16 or float32. It is raised if need be.")
+    ] = None,
+    output: Annotated[str | None, typer.Option(help="Which of the ONNX file's outputs is the action.")] = None,
+    max_cycles: Annotated[
+        int | None, typer.Option(min=0, help="Fail if the worst tick, or a bare network, takes more cycles.")
+    ] = None,
+    max_flash: Annotated[int | None, typer.Option(min=0, help="Fail if the module takes more bytes of flash.")] = None,
     as_json: Json = False,
 ) -> None:
     """Quantise a policy and compile it into a freestanding module."""
@@ -62,7 +105,11 @@ def command(
             interface=interface,
             adapters=adapter or (),
             limits=parse_settings(limits),
+            precision=precision,
+            output=output,
+            max_cycles=max_cycles,
+            max_flash=max_flash,
         )
         results.append(describe(manifest, out))
-        if manifest.precision == "float32" and as_json:
-            typer.echo("Compiled as float32, because no --calibration was given.", err=True)
+        for note in manifest.notes if as_json else ():
+            typer.echo(note, err=True)

@@ -1,74 +1,131 @@
-"""Calibration data, and the checks that compare the compiled network with the float one."""
+"""Run a network in each of its forms, and measure how far they differ."""
 
 from collections.abc import Callable
-from pathlib import Path
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from numpy.typing import NDArray
 
+from alula.compile.elements import Array
+from alula.compile.network import Network, gather
+from alula.compile.onnx_ports import Port, Ports
+from alula.compile.onnx_reader import session
+from alula.compile.quantise import Quantised
 from alula.errors import AlulaError
+from alula.kernels.program import Floats
+from alula.kernels.reference import evaluate
 
-Floats = NDArray[np.float32]
 ArrayPolicy = Callable[[Floats], Floats]
 
-MAX_CALIBRATION_ROWS = 50_000  # more are thinned evenly
-MIN_CALIBRATION_ROWS = 16
+MAX_ERROR = 0.009  # of the actions' spread; short of 1%, so that other samples stay under that
+MAX_OUTPUT_ERROR = 0.03  # of any one output's own spread
 
 
-def reference_policy(model: onnx.ModelProto) -> ArrayPolicy:
-    """The float network, run by onnxruntime rather than by anything of ours."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
+class Policy:
+    """A network in double precision, or a program in its own exact arithmetic. Each row keeps its memory."""
+
+    def __init__(self, form: Network | Quantised) -> None:
+        self.form = form
+        self.memory: NDArray[Any] | None = None
+
+    def forget(self, _rows: None = None) -> None:
+        self.memory = None
+
+    def step(self, observations: Floats) -> tuple[NDArray[Any], Callable[[], list[Array]]]:
+        """The action, and a way to each dense layer's result."""
+        form = self.form
+        if isinstance(form, Network):
+            memory = np.zeros((len(observations), form.memory_size)) if self.memory is None else self.memory
+            vectors = form.run(observations, memory)
+            self.memory = gather(vectors, form.next_memory)
+            return gather(vectors, form.action), lambda: [vectors[vector] for vector in form.layers]
+        found = evaluate(form.program, observations, self.memory)
+        self.memory = found[form.program.next_memory] if form.program.next_memory else None
+        return found[form.program.action], lambda: [found[value].astype(float) * unit for value, unit in form.layers]
+
+    def __call__(self, observations: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.array(self.step(observations)[0], np.float32)
+
+
+def actions_of(policy: ArrayPolicy, episodes: Floats) -> Floats:
+    """Both are [steps, episodes, size]. The policy must be fresh."""
+    return np.stack([policy(observations) for observations in episodes])
+
+
+def onnxruntime_actions(model: onnx.ModelProto, ports: Ports, episodes: Floats) -> Floats:
+    """What the file itself gives, run by nothing of ours."""
+
+    def fed(port: Port, rows: NDArray[Any]) -> NDArray[Any]:
+        return np.ascontiguousarray(port.tensor(rows), onnx.helper.tensor_dtype_to_np_dtype(port.dtype))
+
+    steps, count, inputs = episodes.shape
+    batches = np.resize(episodes.swapaxes(0, 1), (-(-count // ports.batch), ports.batch, steps, inputs))
+    cuts, actions = np.cumsum([port.size for port in ports.observations])[:-1], []
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        runtime = session(model)
+        for batch in batches:
+            feed = {port.name: fed(port, np.zeros((ports.batch, port.size))) for port in ports.states.values()}
+            feed |= {port.name: fed(port, np.zeros(port.shape)) for port in ports.unused}
+            for rows in batch.swapaxes(0, 1):
+                feed |= {
+                    port.name: fed(port, x) for port, x in zip(ports.observations, np.hsplit(rows, cuts), strict=True)
+                }
+                action, *states = runtime.run([ports.action, *ports.states], feed)
+                feed |= {
+                    port.name: x.reshape(port.shape) for port, x in zip(ports.states.values(), states, strict=True)
+                }
+                actions.append(action)
     except Exception as error:  # onnxruntime's exceptions share no narrower base
-        raise AlulaError(f"onnxruntime, the reference, cannot load this network: {error}") from None
-    (port,) = session.get_inputs()
-    if port.type != "tensor(float)":
-        raise AlulaError(f"The network's input is a {port.type}; export it with float32 input.")
-    if len(port.shape) == 2 and not isinstance(port.shape[0], int):
-        return lambda observations: session.run(None, {port.name: observations})[0].reshape(len(observations), -1)
-
-    shape = [size if isinstance(size, int) else 1 for size in port.shape]
-
-    def one(observation: Floats) -> Floats:
-        batch = np.ascontiguousarray(np.broadcast_to(observation, shape))
-        actions: Floats = session.run(None, {port.name: batch})[0].reshape(batch.size // shape[-1], -1)
-        return actions[0]
-
-    return lambda observations: np.stack([one(observation) for observation in observations])
+        raise AlulaError(f"onnxruntime, the reference, cannot run this network: {str(error).splitlines()[0]}") from None
+    by_batch = np.asarray(actions, np.float32).reshape(len(batches), steps, ports.batch, -1)
+    return by_batch.swapaxes(0, 1).reshape(steps, len(batches) * ports.batch, -1)[:, :count]
 
 
-def load_calibration(path: Path, inputs: int) -> Floats:
-    try:
-        samples = np.lib.format.open_memmap(path, mode="r")
-    except (OSError, ValueError) as error:
-        raise AlulaError(f"Cannot read {path} as a .npy file of numbers: {error}. Write it with numpy.save.") from None
-    if (
-        samples.ndim != 2
-        or samples.shape[1] != inputs
-        or len(samples) < MIN_CALIBRATION_ROWS
-        or samples.dtype.kind not in "fiu"
-    ):
-        raise AlulaError(
-            f"{path} holds {samples.dtype} of shape {list(samples.shape)}. "
-            f"It must be float32 of shape [N, {inputs}], with N at least {MIN_CALIBRATION_ROWS}."
-        )
-    rows = np.linspace(0, len(samples) - 1, min(len(samples), MAX_CALIBRATION_ROWS)).astype(int)
-    chosen = np.asarray(samples[rows], np.float32)
-    spoiled = rows[~np.isfinite(chosen).all(axis=1)]
-    if len(spoiled):
-        raise AlulaError(f"Row {spoiled[0]} of {path} has a value that is not finite.")
-    return chosen
+def significant(value: float) -> float:
+    """Few enough digits that the order of a sum cannot change a module's hash."""
+    return float(f"{np.nan_to_num(value):.4g}")
 
 
-def action_error(reference: ArrayPolicy, compiled: ArrayPolicy, observations: Floats) -> dict[str, float]:
-    expected = reference(observations).astype(np.float64)
-    error = compiled(observations) - expected
-    return {
-        "action_error_rms": float(np.sqrt(np.mean(error**2))),
-        "action_error_max": float(np.abs(error).max()),
-        "action_spread": float(np.sqrt(expected.var(axis=0).mean())),
-    }
+@dataclass(frozen=True)
+class Error:
+    """Of each output, over the rows for which the reference is finite."""
+
+    rms: Array
+    largest: float
+    spread: Array
+    size: float
+
+    @classmethod
+    def between(cls, expected: NDArray[Any], found: NDArray[Any]) -> "Error":
+        usable = np.isfinite(expected).all(axis=-1)
+        if not usable.any():
+            raise AlulaError("The network's results are not finite on any sample. Give typical ones in --calibration.")
+        wanted = expected[usable].astype(np.float64)
+        error = np.nan_to_num(found[usable] - wanted, nan=1e40).clip(-1e40, 1e40)
+        return cls(np.sqrt((error**2).mean(0)), np.abs(error).max(), wanted.std(0), np.abs(wanted).mean())
+
+    @property
+    def total(self) -> float:
+        return float(np.sqrt((self.rms**2).mean()))
+
+    @property
+    def total_spread(self) -> float:
+        return float(np.sqrt((self.spread**2).mean()))
+
+    @property
+    def share(self) -> float:
+        """Of the spread. That of a constant action is taken to be a ten-thousandth of its size."""
+        return self.total / max(self.total_spread, 1e-4 * self.size, 1e-30)
+
+    @property
+    def excess(self) -> float:
+        """Over 1 fails the gate. A wide output cannot hide the error of a narrow one."""
+        spread = np.maximum(self.spread, max(1e-3 * self.total_spread, 1e-4 * self.size, 1e-30))
+        return max(self.share / MAX_ERROR, float((self.rms / spread).max()) / MAX_OUTPUT_ERROR)
+
+    def figures(self) -> dict[str, float]:
+        found = {"action_error_rms": self.total, "action_error_max": self.largest, "action_spread": self.total_spread}
+        return {name: significant(value) for name, value in found.items()}

@@ -1,31 +1,30 @@
 """From a run or an ONNX file to a module directory, which appears whole or not at all."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from alula.compile.accuracy import action_error, load_calibration, reference_policy
+from alula.compile.accuracy import onnxruntime_actions
+from alula.compile.calibration import load_calibration
 from alula.compile.costs import measure_costs
-from alula.compile.network import Dense
+from alula.compile.fit import fit, require_room
+from alula.compile.onnx_ports import find_ports
 from alula.compile.onnx_reader import load_onnx, read_network
-from alula.compile.quantise import as_float32, quantise
+from alula.compile.quantise import WEIGHT_BYTES, Precision
 from alula.control.limits import Limits
 from alula.control.task_graphs import TaskGraphs
-from alula.errors import AlulaError
+from alula.errors import AlulaError, CheckFailedError, suggest
 from alula.files import atomic, require_unused
 from alula.firmware_bridge.adapters import check_adapter, write_adapter
-from alula.firmware_bridge.cortex import FLASH_BYTES
-from alula.firmware_bridge.manifest import Flight, Manifest, write_manifest
+from alula.firmware_bridge.manifest import Costs, Flight, Manifest, write_manifest
 from alula.firmware_bridge.module import HostBuild
 from alula.firmware_bridge.targets import find_target
 from alula.terminal import waiting
 from alula.train.onnx_policy import stored_with
-
-_BENCH_FLASH_BYTES = 96 * 1024
-_COMPARED_ROWS = 4096
 
 
 def compile_policy(
@@ -37,6 +36,10 @@ def compile_policy(
     interface: Path | None = None,
     adapters: Sequence[str] = (),
     limits: Mapping[str, Any] | None = None,
+    precision: str | None = None,
+    output: str | None = None,
+    max_cycles: int | None = None,
+    max_flash: int | None = None,
 ) -> Manifest:
     processor = find_target(target)
     if "crazyflie" in adapters and processor != "cortex-m4":
@@ -45,46 +48,49 @@ def compile_policy(
     model = _load(source)
     task, checkpoint = stored_with(model, source)
     guarded_by = Limits.chosen(limits or {}, task.track if task and task.races else None)
-    network, reference = read_network(model), reference_policy(model)
-    inputs, outputs = network[0].weight.shape[1], len(network[-1].bias)
+    ports = find_ports(model.graph, output)
+    network = read_network(model, ports)
     if interface:
         if task:
             raise AlulaError(f"{source} is Alula's own, and carries its observation and action. Leave --interface out.")
         from alula.compile.interface import interface_task
 
-        task = interface_task(interface, inputs, outputs)
-    if task and (inputs, outputs) != (task.observation_size, len(task.actions)):
+        task = interface_task(interface, network.inputs, network.outputs)
+    if task and (network.inputs, network.outputs) != (task.observation_size, len(task.actions)):
         raise AlulaError(f"The network in {source} does not fit the observation and actions that are stored with it.")
     if not task and (adapters or limits):
         raise AlulaError(f"{source} is a bare network, with no vehicle. Adapters and limits need --interface.")
     if task:
         for adapter in adapters:
             check_adapter(adapter, task.vehicle)
-    samples = load_calibration(calibration, inputs) if calibration else None
-    _require_fit(network, bytes_per_weight=1 if task or calibration else 4)
+    samples = load_calibration(calibration, network) if calibration else None
+    start = _first_precision(precision, calibrated=bool(task or calibration))
+    advice = "With --calibration and --precision int8, each weight takes one byte." * (start != "int8")
+    require_room(network, dict.fromkeys(network.layers, start), advice)
 
-    closed_loop = None
-    if task:
-        from alula.compile.closed_loop import ClosedLoop  # a bare network needs no simulator
+    with waiting("Checking the policy in its own flights" if task else "Checking the network against onnxruntime"):
+        closed_loop = None
+        if task:
+            from alula.compile.closed_loop import ClosedLoop  # a bare network needs no simulator
 
-        with waiting("Calibrating on the policy's own flights"):
-            closed_loop = ClosedLoop(task, reference)
-            samples = closed_loop.observations() if samples is None else samples
+            closed_loop = ClosedLoop(task, network)
+        reference = partial(onnxruntime_actions, model, ports)
+        fitted = fit(network, reference, start, samples, closed_loop, gate_actions=checkpoint is None)
+    notes = [*(() if checkpoint else ports.notes()), *fitted.notes]
+    if not precision and start == "float32":
+        notes.append("It is in float32, because no --calibration was given.")
 
     with waiting(f"Compiling for {processor}"), atomic(out) as draft:
         from alula.compile.emit import emit  # TVM loads only once the input is known to be good
 
         draft.mkdir()
-        layers = as_float32(network) if samples is None else quantise(network, samples.astype(float))
-        rng = np.random.default_rng(0)
-        trials = rng.normal(size=(_COMPARED_ROWS, inputs)) if samples is None else rng.permutation(samples)
-        trials = trials[:_COMPARED_ROWS].astype(np.float32)
-        code_hash = emit(draft, layers, trials, outputs, task, guarded_by, target=processor)
+        observations = np.concatenate(fitted.trials)
+        code_hash = emit(draft, fitted.program, observations, task, guarded_by, target=processor)
         host = HostBuild(draft)
-        costs = measure_costs(draft, host, task, trials[:2])
-        accuracy = action_error(reference, host.policy, trials)
-        if closed_loop:
-            accuracy |= closed_loop.compare(host.policy)
+        fitted.require_same_bits(host.policy)
+        host.forget()
+        costs = measure_costs(draft, host, task, observations[:2])
+        _require_within_budget(costs, max_cycles, max_flash, fitted.notes)
         if task:
             for adapter in set(adapters):
                 write_adapter(adapter, draft, task, costs)
@@ -92,13 +98,15 @@ def compile_policy(
             draft,
             code_hash=code_hash,
             target=processor,
-            memory=host.memory_size,
-            precision="float32" if samples is None else "int8",
-            inputs=inputs,
-            outputs=outputs,
+            memory=network.memory_size,
+            precision=fitted.precision,
+            inputs=network.inputs,
+            outputs=network.outputs,
             checkpoint=checkpoint,
             costs=costs,
-            accuracy=accuracy,
+            accuracy=fitted.accuracy,
+            layers=fitted.layers,
+            notes=notes,
             flight=describe_flight(task, guarded_by) if task else None,
         )
 
@@ -111,14 +119,29 @@ def _load(source: Path) -> onnx.ModelProto:
     return Run(source).onnx_model()
 
 
-def _require_fit(network: list[Dense], bytes_per_weight: int) -> None:
-    needed = sum(layer.weight.size * bytes_per_weight + 16 * len(layer.bias) for layer in network)
-    room = FLASH_BYTES - _BENCH_FLASH_BYTES
-    if needed > room:
-        advice = " With --calibration its weights take a quarter of that." * (bytes_per_weight == 4)
-        raise AlulaError(
-            f"The network needs about {needed:,} bytes of flash, and an STM32F405 has {room:,} for it.{advice}"
-        )
+def _first_precision(asked: str | None, *, calibrated: bool) -> Precision:
+    name = asked.lower() if asked else "int8" if calibrated else "float32"
+    precision = next((each for each in WEIGHT_BYTES if each == name), None)
+    if not precision:
+        raise AlulaError(f"There is no precision '{asked}'. {suggest(name, list(WEIGHT_BYTES))}")
+    if precision != "float32" and not calibrated:
+        raise AlulaError(f"--precision {precision} needs typical observations: give --calibration or --interface.")
+    return precision
+
+
+def _require_within_budget(costs: Costs, max_cycles: int | None, max_flash: int | None, notes: list[str]) -> None:
+    timed = "its worst tick" if costs.step_cycles else "the network"
+    spent = [
+        (costs.step_cycles or costs.policy_cycles, f"cycles for {timed}", "--max-cycles", max_cycles),
+        (costs.flash_bytes, "bytes of flash", "--max-flash", max_flash),
+    ]
+    over = [
+        f"{used:,} {what}, and {flag} allows {budget:,}"
+        for used, what, flag, budget in spent
+        if budget is not None and used > budget
+    ]
+    if over:
+        raise CheckFailedError(" ".join([f"The module needs {'; and '.join(over)}.", *notes, "No module was written."]))
 
 
 def describe_flight(task: TaskGraphs, limits: Limits) -> Flight:

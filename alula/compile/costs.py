@@ -51,9 +51,10 @@ def measure_costs(module: Path, host: HostBuild, task: TaskGraphs | None, observ
 
 
 def _call_policy(profiler: Profiler, host: HostBuild, observation: NDArray[np.float32]) -> Call:
-    expected = host.policy(observation).tobytes()
+    expected = host.policy(observation, np.zeros(host.memory_size, np.float32)).tobytes()
+    memory = profiler.allocate(bytes(4 * host.memory_size))
     action = profiler.allocate(bytes(len(expected)))
-    call = profiler.call("alula_policy", profiler.allocate(observation.tobytes()), action, 0)
+    call = profiler.call("alula_policy", profiler.allocate(observation.tobytes()), action, memory)
     if profiler.cpu.mem_read(action, len(expected)) != expected:
         raise CheckFailedError("The network gives different bits on the Cortex-M4 and on this host.")
     return call

@@ -1,50 +1,100 @@
-"""A float network as the compiler sees it: dense layers, each followed by element-wise steps."""
+"""A float network as the compiler sees it: a list of steps, each of which makes one vector from earlier ones."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from alula.kernels import Graph, Scalar, clamp, exp, maximum, tanh, trace, where
+from alula.compile.elements import Array
+from alula.compile.formula import IDENTITY, Formula, evaluate
 
-Array = NDArray[np.float64]
-
-# By ONNX's names: the law that flies, and the reference that calibration runs.
-ACTIVATIONS: dict[str, tuple[Callable[..., Scalar], Callable[..., Array]]] = {
-    "Relu": (lambda x: maximum(x, 0.0), lambda x: np.maximum(x, 0)),
-    "LeakyRelu": (lambda x, alpha: where(x > 0, x, alpha * x), lambda x, alpha: np.where(x > 0, x, alpha * x)),
-    "Elu": (
-        lambda x, alpha: where(x > 0, x, alpha * (exp(x) - 1)),
-        lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0))),
-    ),
-    "Tanh": (tanh, np.tanh),
-    "Sigmoid": (lambda x: 1 / (1 + exp(-x)), lambda x: (1 + np.tanh(x / 2)) / 2),
-    "Clip": (clamp, np.clip),
-}
+OBSERVATION, MEMORY, FIRST_STEP = range(3)  # the vectors' numbers
 
 
-class Step(NamedTuple):
-    name: str
-    parameters: tuple[float, ...] = ()
+class Span(NamedTuple):
+    vector: int
+    start: int
+    stop: int
+
+
+Spans = tuple[Span, ...]  # laid end to end
+
+
+def gather(vectors: list[Array], spans: Spans) -> Array:
+    parts = [vectors[vector][:, start:stop] for vector, start, stop in spans]
+    return parts[0] if len(parts) == 1 else np.hstack([vectors[OBSERVATION][:, :0], *parts])
 
 
 @dataclass(frozen=True)
 class Dense:
+    name: str
+    source: Spans
     weight: Array  # [outputs, inputs]
     bias: Array
-    steps: tuple[Step, ...] = ()
+    activation: Formula = IDENTITY
+    centre: Array | None = None  # of inputs so far from zero that float32 must subtract it first
 
-    def activate(self, sums: Array) -> Array:
-        for step in self.steps:
-            sums = ACTIVATIONS[step.name][1](sums, *step.parameters)
+    def sums(self, inputs: Array) -> Array:
+        sums: Array = inputs @ self.weight.T
+        sums += self.bias
         return sums
 
-    def activation_graph(self) -> Graph:
-        def law(x: Scalar) -> dict[str, Scalar]:
-            for step in self.steps:
-                x = ACTIVATIONS[step.name][0](x, *step.parameters)
-            return {"y": x}
+    def run(self, vectors: list[Array]) -> Array:
+        outputs: Array = evaluate(self.activation, self.sums(gather(vectors, self.source)))
+        return outputs
 
-        return trace(law, x=0.0)
+
+@dataclass(frozen=True)
+class Elementwise:
+    formula: Formula
+    operands: tuple[Span | Array, ...]  # a span of one value applies to every element
+    size: int
+
+    @property
+    def source(self) -> Spans:
+        return tuple(operand for operand in self.operands if isinstance(operand, Span))
+
+    def run(self, vectors: list[Array]) -> Array:
+        operands = (gather(vectors, (x,)) if isinstance(x, Span) else x for x in self.operands)
+        return np.broadcast_to(evaluate(self.formula, *operands), (len(vectors[OBSERVATION]), self.size))
+
+
+@dataclass(frozen=True)
+class Total:
+    source: Spans
+
+    def run(self, vectors: list[Array]) -> Array:
+        return gather(vectors, self.source).sum(axis=1, keepdims=True)
+
+
+Step = Dense | Elementwise | Total
+
+
+@dataclass(frozen=True)
+class Network:
+    inputs: int
+    steps: tuple[Step, ...]
+    action: Spans
+    next_memory: Spans = ()
+
+    @property
+    def outputs(self) -> int:
+        return sum(span.stop - span.start for span in self.action)
+
+    @property
+    def memory_size(self) -> int:
+        return sum(span.stop - span.start for span in self.next_memory)
+
+    @property
+    def layers(self) -> dict[int, Dense]:
+        """By the number of the vector that each makes."""
+        return {vector: step for vector, step in enumerate(self.steps, FIRST_STEP) if isinstance(step, Dense)}
+
+    def run(self, observations: ArrayLike, memory: ArrayLike) -> list[Array]:
+        """Every vector of one step, as [rows, size] and in double precision."""
+        vectors = [np.asarray(observations, np.float64), np.asarray(memory, np.float64)]
+        with np.errstate(all="ignore"):
+            for step in self.steps:
+                vectors.append(step.run(vectors))
+        return vectors

@@ -1,93 +1,177 @@
-"""Float layers to 8-bit weights and 16-bit activations, fitted to sample observations."""
+"""A float network as the back end's program, with each layer at a precision of its own."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
-from alula.compile.network import Array, Dense, Step
-from alula.kernels.layers import (
+from alula.compile.elements import Array
+from alula.compile.formula import RELU, Term
+from alula.compile.network import FIRST_STEP, MEMORY, Dense, Elementwise, Network, Span, Spans, Step, gather
+from alula.compile.rounding import HEADROOM, Inputs, input_units
+from alula.compile.tables import apply_formula
+from alula.kernels.program import (
     ACTIVATION_MAX,
-    ACTIVATION_MIN,
-    TILE,
     WEIGHT_MAX,
+    Concat,
+    Constant,
     Decode,
     Encode,
-    FloatLayer,
-    IntegerLayer,
-    Rectify,
+    FloatDense,
+    Input,
+    IntegerDense,
+    Program,
+    Slice,
+    Sum,
+    Value,
     worst_sums,
 )
 
-HEADROOM = 3.0  # values saturate at this multiple of the range seen in calibration
-_DAMPING = 1e-3
+Precision = Literal["int8", "int16", "float32"]
+WEIGHT_BYTES: dict[Precision, int] = {"int8": 1, "int16": 2, "float32": 4}
+_SEGMENTS: dict[Precision, int | None] = {"int8": 256, "int16": 1024, "float32": None}
+_DIFFERENCE = (Term("operand"), Term("operand", value=1), Term("Sub", (0, 1)))
 
 
-def as_float32(network: list[Dense]) -> list[FloatLayer]:
-    return [FloatLayer(d.weight.astype(np.float32), d.bias.astype(np.float32), d.activation_graph()) for d in network]
+@dataclass(frozen=True)
+class Quantised:
+    program: Program
+    rounded: Network  # with the program's weights, and all else exact
+    layers: list[tuple[Value, Array | float]]  # each dense layer's result, and what one count of it stands for
 
 
-def quantise(network: list[Dense], samples: Array) -> list[IntegerLayer]:
-    """Each value has a scale of its own, and so has each row of weights."""
-    layers, values, unit = [], samples, None
-    for dense in network:
-        sums = values @ dense.weight.T + dense.bias
-        encode, centre = None, np.zeros(values.shape[1])
-        if unit is None:
-            centre = ((values.max(axis=0) + values.min(axis=0)) / 2).astype(np.float32)
-            unit = _input_unit(values - centre, dense.weight)
-            encode = Encode(centre.astype(np.float32), (1 / unit).astype(np.float32))
+class _Lowering:
+    def __init__(self, network: Network, precisions: Mapping[int, Precision]) -> None:
+        self.network, self.precisions = network, precisions
+        self.observation = Input("observation", network.inputs)
+        self.memory = Input("memory", network.memory_size) if network.memory_size else None
+        self.values: dict[int, Value] = dict(enumerate([self.observation, self.memory or self.observation]))
+        self.units: dict[int, Array] = {}  # of the vectors that stay integers
 
-        weight, bias, step = _round_layer(
-            dense.weight * unit, dense.bias + dense.weight @ centre, (values - centre) / unit
+    def joined(self, spans: Spans) -> Value:
+        parts = [(self.values[vector], start, stop) for vector, start, stop in spans]
+        sliced = [value if stop - start == value.size else Slice(value, start, stop) for value, start, stop in parts]
+        return sliced[0] if len(sliced) == 1 else Concat(tuple(sliced))
+
+    def result(self, vector: int) -> tuple[Value, Array | float]:
+        value = self.values[vector]
+        if isinstance(value, Decode):  # a table may have taken its place
+            return value.source, value.scale.astype(float)
+        return value, self.units.get(vector, 1.0)
+
+    def elementwise(self, step: Elementwise, precision: Precision, name: str) -> Value:
+        operands = [self.joined((x,)) if isinstance(x, Span) else Constant(x.astype("f4")) for x in step.operands]
+        return apply_formula(step.formula, operands, _SEGMENTS[precision], name)
+
+    def float_layer(self, layer: Dense) -> Value:
+        source, bias = self.joined(layer.source), layer.bias
+        if layer.centre is not None:
+            centre = layer.centre.astype("f4")
+            source, bias = apply_formula(_DIFFERENCE, [source, Constant(centre)], None, layer.name), layer.sums(centre)
+        sums = FloatDense(source, layer.weight.astype("f4"), bias.astype("f4"), name=layer.name)
+        return apply_formula(layer.activation, [sums], None, layer.name)
+
+    def _stays_whole(self, vector: int, layer: Dense) -> bool:
+        """A ReLU layer's result does, if only integer layers read it, and nothing else with it."""
+        readers = [(number, step.source) for number, step in enumerate(self.network.steps, FIRST_STEP)]
+        readers += [(-1, self.network.action), (-1, self.network.next_memory)]
+        return layer.activation == RELU and all(
+            len(spans) == 1 and self.precisions.get(number, "float32") != "float32"
+            for number, spans in readers
+            if any(span.vector == vector for span in spans)
         )
-        if dense.steps == (Step("Relu"),) and dense is not network[-1]:
-            # The range of both signs: a neuron that calibration rarely woke may wake in flight.
-            unit = np.maximum(HEADROOM * np.abs(sums).max(axis=0) / ACTIVATION_MAX, 2.001 * step)
-            finish: Rectify | Decode = Rectify(_padded(np.round(step / unit * 2**32)).astype(np.int32))
+
+    def _encoded(self, layer: Dense, inputs: Array) -> tuple[Value, Array, Array]:
+        """The layer's input in counts, with their unit and their zero."""
+        source, (vector, start, stop), centre = self.joined(layer.source), layer.source[0], np.zeros(inputs.shape[1])
+        if vector in self.units:
+            return source, self.units[vector][start:stop], centre
+        low, high = inputs.min(axis=0), inputs.max(axis=0)
+        if (np.abs(high + low) > 3 * (high - low)).any():  # centring takes cycles, so it must gain two bits
+            centre = ((high + low) / 2).astype("f4")
+        scale = (1 / input_units(inputs - centre, layer.weight)).astype("f4")
+        return (
+            Encode(source, scale, centre.astype("f4") if centre.any() else None, name=layer.name),
+            1 / scale.astype(float),
+            centre,
+        )
+
+    def integer_layer(self, vector: int, layer: Dense, inputs: Array, sums: Array) -> tuple[Value, Dense]:
+        """`inputs` come from the rounded layers before it. `sums` are what the exact network has."""
+        precision = self.precisions[vector]
+        largest, stays_whole = WEIGHT_MAX[8 * WEIGHT_BYTES[precision]], self._stays_whole(vector, layer)
+        source, unit, centre = self._encoded(layer, inputs)
+        samples = Inputs((inputs - centre) / unit)
+        weight = layer.weight * unit + samples.correction(sums - layer.sums(inputs))
+
+        def bias_for(weight: Array) -> Array:
+            bias: Array = sums.mean(axis=0) - weight @ samples.mean  # which leaves no mean error
+            return bias
+
+        # Past this step a row's sums would saturate. A neuron that calibration rarely woke may wake in flight.
+        finest = np.abs(weight).max(axis=1) / largest + 1e-30
+        least_step, shift = np.full(len(weight), 1e-30), 0
+        if stays_whole:
+            top = np.maximum(sums.max(axis=0), 0) + (HEADROOM - 1) * np.ptp(sums, axis=0) / 2
+            needs = np.log2(np.maximum(top / ACTIVATION_MAX / finest, 1))
+            shift = min(math.ceil(min(needs.max(), np.median(needs) + 2)), 24)
+            least_step += top / ACTIVATION_MAX / 2**shift
+        elif precision == "int16":
+            shift = (weight.shape[1] * 2**15).bit_length() - 15
+        room = 2 ** (31 + shift * (precision == "int16"))
+        least_step = np.maximum(least_step, 1.1 * worst_sums(weight, bias_for(weight)) / room)
+        while True:
+            whole, step = samples.round(weight, least_step, largest)
+            bias = np.round(bias_for(whole * step[:, None]) / step)
+            if not (overflows := worst_sums(whole, bias + 2**shift // 2) >= room).any():
+                break
+            least_step = np.where(overflows, 2 * step, least_step)
+
+        real = whole * step[:, None] / unit
+        rounded = replace(layer, weight=real, bias=bias * step - real @ centre)
+        result: Literal["rectified", "sums"] = "rectified" if stays_whole else "sums"
+        biases = bias.astype(np.int64) + 2**shift // 2
+        value = IntegerDense(source, whole.astype(precision), biases, shift, result, name=layer.name)
+        if stays_whole:
+            self.units[vector] = step * 2**shift
+            return value, rounded
+        decoded = Decode(value, (step * 2**shift).astype("f4"), name=layer.name)
+        return apply_formula(layer.activation, [decoded], _SEGMENTS[precision], layer.name), rounded
+
+
+def quantise(network: Network, precisions: Mapping[int, Precision], exact: list[Array] | None = None) -> Quantised:
+    """`exact` is the network's run on calibration data. A layer that `precisions` does not name stays in float32."""
+    lowering, steps = _Lowering(network, precisions), list[Step]()
+    vectors = exact[: MEMORY + 1] if exact else []
+    last_integer = max((vector for vector, each in precisions.items() if each != "float32"), default=0)
+    precision: Precision = "float32"
+    name = "input"
+    for vector, step in enumerate(network.steps, FIRST_STEP):
+        if isinstance(step, Dense):  # the steps after a layer take its precision and its name
+            precision, name = precisions.get(vector, "float32"), step.name
+            if precision == "float32":
+                value = lowering.float_layer(step)
+            else:
+                assert exact
+                sums = step.sums(gather(exact, step.source))
+                value, step = lowering.integer_layer(vector, step, gather(vectors, step.source), sums)
+        elif isinstance(step, Elementwise):
+            value = lowering.elementwise(step, precision, name)
+            value = value if value.size == step.size else Concat((value,) * step.size)
         else:
-            unit, finish = None, Decode(step.astype(np.float32), dense.activation_graph())
-        layers.append(IntegerLayer(encode, _padded(weight).astype(np.int8), _padded(bias).astype(np.int32), finish))
-        values = dense.activate(sums)
-    return layers
+            value = Sum(lowering.joined(step.source), name=name)
+        lowering.values[vector] = value
+        steps.append(step)
+        if exact and vector < last_integer:
+            with np.errstate(all="ignore"):
+                result = step.run(vectors)
+            vectors.append(np.where(np.isfinite(result), result, exact[vector]))
 
-
-def _input_unit(offsets: Array, weight: Array) -> Array:
-    """What one count of each input stands for."""
-    reach, influence = np.abs(offsets).max(axis=0), np.abs(weight).max(axis=0) + 1e-20
-    # An input that hardly moved in calibration still gets room to matter about as much as the others.
-    typical = np.median(reach * influence) or (reach * influence).max() or 1.0
-    unit: Array = HEADROOM * np.maximum(reach, 0.25 * typical / influence) / ACTIVATION_MAX
-    return unit
-
-
-def _round_layer(weight: Array, bias: Array, activations: Array) -> tuple[Array, Array, Array]:
-    """Whole weights and biases, and what one count of each row's sum stands for."""
-    # Rounding may add up to one count to each weight; the second term leaves the sum room for that.
-    room = 2**31 - 2 * weight.shape[1] * -ACTIVATION_MIN
-    step = np.maximum(np.abs(weight).max(axis=1) / WEIGHT_MAX, worst_sums(weight, bias) / room) + 1e-30
-    exact, mean = weight / step[:, None], activations.mean(axis=0)
-    rounded = _round_compensating(exact, activations - mean)
-    while True:
-        whole_bias = np.round(bias / step + (exact - rounded) @ mean)  # the mean error is removed too
-        overflows = worst_sums(rounded, whole_bias) >= 2**31
-        if not overflows.any():
-            return rounded, whole_bias, step
-        step[overflows] *= 2
-        exact[overflows] /= 2
-        rounded[overflows] = np.round(exact[overflows])
-
-
-def _round_compensating(weight: Array, activations: Array) -> Array:
-    """Round column by column, and let the columns still to come make up for each error (Frantar et al., GPTQ)."""
-    covariance = activations.T @ activations / len(activations)
-    covariance += (_DAMPING * covariance.diagonal().mean() + 1.0) * np.eye(len(covariance))
-    spread = np.linalg.cholesky(np.linalg.inv(covariance)).T
-    weight = weight.copy()
-    for column in range(weight.shape[1]):
-        rounded = np.round(weight[:, column]).clip(-WEIGHT_MAX, WEIGHT_MAX)
-        error = (weight[:, column] - rounded) / spread[column, column]
-        weight[:, column + 1 :] -= np.outer(error, spread[column, column + 1 :])
-        weight[:, column] = rounded
-    return weight
-
-
-def _padded(values: Array) -> Array:
-    return np.pad(values, [(0, -size % TILE) for size in values.shape])
+    next_memory = lowering.joined(network.next_memory) if lowering.memory else None
+    return Quantised(
+        Program(lowering.observation, lowering.joined(network.action), lowering.memory, next_memory),
+        replace(network, steps=tuple(steps)),
+        [lowering.result(vector) for vector in network.layers],
+    )
