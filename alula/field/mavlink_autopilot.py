@@ -19,7 +19,7 @@ from alula.firmware_bridge.frames import AT_REST, flip_vector
 from alula.firmware_bridge.px4_client import goal_message
 from alula.vehicle import Vehicle
 
-_HEARTBEAT_S, _MODE_EVERY_S, _SILENCE_S = 0.2, 0.25, 1.0
+_HEARTBEAT_S, _SILENCE_S = 0.2, 1.0
 _RATES_AND_THRUST = 128
 _POLYGON_IN, _POLYGON_OUT, _CIRCLE_IN, _CIRCLE_OUT = range(5001, 5005)
 
@@ -103,7 +103,7 @@ class MavlinkAutopilot(Autopilot):
         ):
             self._sent_heartbeat_s = now_s
             send_heartbeat(wire)
-        if (telemetry.armed or self._in_charge) and now_s - self._mode_s >= _MODE_EVERY_S:
+        if (telemetry.armed or self._in_charge) and now_s - self._mode_s >= (0.25 if wire.radio else 0.1):
             self._mode_s = now_s
             self._protocols.request_heartbeat()
         wire.ping_when_due()

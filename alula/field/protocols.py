@@ -22,7 +22,7 @@ _BATCH = 16  # ArduPilot queues 20 requests for parameters
 _BYTEWISE = dict(enumerate("BbHhIi", start=1))  # by MAV_PARAM_TYPE
 _RAW_PARAM_SET = struct.Struct("<4sBB16sB")  # passing an integer's bits through a Python float can change them
 _RESULTS = {1: "not now", 2: "denied", 3: "not supported", 4: "failed", 6: "cancelled"}
-_GLOBAL_FRAMES = (0, 3, 5, 6, 10, 11)
+GLOBAL_FRAMES = (0, 3, 5, 6, 10, 11)
 
 
 class UnansweredError(RefusedError):
@@ -41,7 +41,7 @@ class Item(NamedTuple):
 
 
 def _scale(frame: int) -> float:
-    return 1e7 if frame in _GLOBAL_FRAMES else 1.0 if frame == mavlink.MAV_FRAME_MISSION else 1e4
+    return 1e7 if frame in GLOBAL_FRAMES else 1.0 if frame == mavlink.MAV_FRAME_MISSION else 1e4
 
 
 def _is_for_us(message: Message) -> bool:
@@ -199,7 +199,7 @@ class Protocols:
                 yield from self._ask(
                     "read parameters",
                     lambda: self._request_parameter(index=0),
-                    lambda: any(message.param_index == 0 for message in heard),
+                    lambda: any(m.param_index == 0 for m in heard) or {m.param_id for m in heard}.issuperset(batch),
                 )
                 for message in heard:
                     missed.pop(message.param_id, None)
