@@ -21,6 +21,23 @@ class StoppedError(AlulaError):
     exit_code = 130
 
 
+class TimedOutError(AlulaError):
+    """What was waited for is still going on."""
+
+    exit_code = 3
+
+
+def require_extra(module: str, extra: str, purpose: str) -> None:
+    from importlib.util import find_spec
+
+    if not find_spec(module):
+        raise AlulaError(f"{purpose} takes an extra: pip install 'alula[{extra}]'")
+
+
+def describe_os_error(error: OSError) -> str:
+    return f"{error.strerror or error}: {error.filename2 or error.filename or 'while writing'}."
+
+
 def suggest(word: str, choices: list[str]) -> str:
     """The end of a message about an unknown name."""
     from difflib import get_close_matches

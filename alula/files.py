@@ -17,6 +17,7 @@ from alula.errors import AlulaError, suggest
 
 MAX_YAML_BYTES = 256 * 1024
 MAX_JSON_BYTES = 64 * 1024 * 1024
+MAX_LOG_BYTES = 2**30
 
 
 def read_bytes(path: Path, limit_bytes: int) -> bytes:
@@ -66,6 +67,17 @@ def read_json(path: Path) -> Any:
         raise AlulaError(f"{path} is not valid JSON: {error}.") from None
 
 
+def read_json_lines(path: Path) -> list[dict[str, Any]]:
+    """A log of objects that may not have begun. A last line without its end is still being written, or was cut."""
+    rows = []
+    for number, line in enumerate(read_bytes(path, MAX_LOG_BYTES).split(b"\n")[:-1] if path.exists() else (), start=1):
+        try:
+            rows += [{**json.loads(line)}] if line.strip() else []
+        except (ValueError, TypeError, RecursionError) as error:
+            raise AlulaError(f"{path}, line {number} is not a JSON object: {error}.") from None
+    return rows
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a sibling path to fill, as a file or a directory; it takes the real name only on success."""
@@ -79,6 +91,12 @@ def atomic(path: Path) -> Iterator[Path]:
         if draft.is_dir():
             shutil.rmtree(draft)
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(directory: Path) -> None:
+    """Those that a killed process left. The caller must be the directory's only writer."""
+    for draft in directory.glob("." + "[0-9a-f]" * 12 + ".*"):
+        draft.unlink()
 
 
 def write(path: Path, content: str | bytes) -> None:

@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,6 +17,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON
 Settings = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, as in seed=1 world.wind_m_s=4.")
 ]
+Detach = Annotated[bool, typer.Option("--detach", help="Go on in the background. `alula wait` tells how it ended.")]
+_MAX_VALUES = 10_001  # one more than a sweep takes, so that it refuses them
 
 
 @dataclass
@@ -21,6 +26,25 @@ class Result:
     text: str = ""
     values: dict[str, Any] = field(default_factory=dict)
     passed: bool = True
+
+
+def detached(key: str, directory: Path, is_named: bool) -> Result:
+    """Start the present command again in the background. Unless `is_named`, its words do not yet give the directory."""
+    from alula.train.process import LOG, detach
+
+    command, *rest = (word for word in sys.argv[1:] if word not in ("--detach", "--json"))
+    pid = detach([command, *([] if is_named else [f"--out={directory}"]), *rest], directory)
+    text = f"Running as process {pid}, with its log in {directory / LOG}.\n  alula wait {shlex.quote(str(directory))}"
+    return Result(text, {key: str(directory), "pid": pid, "log": str(directory / LOG)})
+
+
+def destination(out: Path | None, resume: Path | None) -> Path:
+    from alula.errors import AlulaError
+    from alula.files import timestamped
+
+    if resume and out:
+        raise AlulaError("What is resumed stays where it is, so --out does not go with --resume.")
+    return resume or out or timestamped(Path("runs"))
 
 
 def parse_settings(words: list[str] | None) -> dict[str, Any]:
@@ -45,6 +69,37 @@ def parse_settings(words: list[str] | None) -> dict[str, Any]:
     return dict(values)
 
 
+def parse_lists(words: list[str] | None) -> dict[str, list[Any]]:
+    """Settings whose values may be comma lists, or range(first, end), by their dotted keys."""
+    from functools import reduce
+
+    from alula.errors import AlulaError
+
+    lists = {}
+    for word in words or []:
+        key, equals, text = word.partition("=")
+        if span := re.fullmatch(r"range\((?:(\d{1,18}), *)?(\d{1,18})\)", text):
+            texts = list(map(str, range(int(span[1] or 0), int(span[2]))[:_MAX_VALUES]))
+        else:
+            texts = _split(text)
+        if not texts or (len(texts) > 1 and not all(texts)):
+            raise AlulaError(f"'{word}' has an empty value. Write a list with no spaces, as in seed=1,2,3.")
+        lists[key] = [reduce(dict.get, key.split("."), parse_settings([key + equals + text])) for text in texts]  # type: ignore[arg-type]
+    return lists
+
+
+def _split(text: str) -> list[str]:
+    """At the commas that are outside brackets. A backslash keeps one, for a path."""
+    parts, depth = [""], 0
+    for token in re.findall(r"\\,|.", text, re.DOTALL):
+        depth += (token in "[{") - (token in "]}")
+        if token == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += token[-1]
+    return parts
+
+
 @contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
     """By file descriptor, because Genesis and TVM also print from native code."""
@@ -61,7 +116,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 @contextmanager
 def reporting(as_json: bool) -> Iterator[list[Result]]:
     """Run a command's body, which appends its result to the list."""
-    from alula.errors import AlulaError
+    from alula.errors import AlulaError, describe_os_error
 
     results: list[Result] = []
     try:
@@ -70,7 +125,7 @@ def reporting(as_json: bool) -> Iterator[list[Result]]:
     except AlulaError as error:
         message, code = str(error), error.exit_code
     except OSError as error:
-        message, code = f"{error.strerror or error}: {error.filename2 or error.filename or 'while writing'}.", 2
+        message, code = describe_os_error(error), 2
     except KeyboardInterrupt:
         message, code = "Stopped.", 130
     else:

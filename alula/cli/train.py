@@ -1,9 +1,10 @@
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from alula.cli.common import Json, Result, Settings, parse_settings, reporting
+from alula.cli.common import Detach, Json, Result, Settings, destination, detached, parse_settings, reporting
 
 if TYPE_CHECKING:
     from alula.train.trainer import Summary
@@ -36,11 +37,40 @@ def checked(choices: dict[str, Any], out: Path | None) -> tuple[dict[str, Any], 
 def command(
     settings: Settings = None,
     out: Annotated[Path | None, typer.Option(help="A new directory for the run. Default: under runs/.")] = None,
+    resume: Annotated[
+        Path | None,
+        typer.Option(metavar="RUN", help="Go on with this run. With settings, begin it if it is not there."),
+    ] = None,
+    detach: Detach = False,
     as_json: Json = False,
 ) -> None:
     """Train a policy. Main settings: task=goto|track|race|FOLDER vehicle=crazyflie engine=genesis seed=0 steps=N."""
     with reporting(as_json) as results:
-        choices, out = checked(parse_settings(settings), out)
+        from alula.terminal import console
+        from alula.train.process import Claim
+        from alula.train.run import RECORD, Run
+        from alula.train.settings import resolve_training
+        from alula.train.stored_settings import stored_settings
+
+        choices, run = parse_settings(settings), destination(out, resume)
+        if resume and ((run / RECORD).exists() or not choices):
+            render = stored_settings(Run(run).directory, choices).render
+        else:
+            render = resolve_training(checked(choices, run)[0])[0].render
+        if detach:
+            results.append(detached("run", run, bool(out or resume)))
+            return
         from alula.train.trainer import train
 
-        results.append(describe(train(choices, out), out))
+        claim = Claim(expendable=not render)  # never closed, so `alula wait` sees this process until it has gone
+        result = describe(train(choices, run, resume=bool(resume), claim=claim), run)
+        if "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
+            raise typer.Exit  # the first process reports
+        if render:
+            from alula.pictures.video import render_run
+
+            console.print(result.text)  # which stands even if the video fails its checks
+            video = render_run(run)
+            result = Result(f"{result.text}\n  Video: {video}", result.values | {"video": str(video)})
+            claim.become_expendable(run)
+        results.append(result)

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from alula.train.settings import CurriculumSettings
 
@@ -10,10 +10,12 @@ from alula.train.settings import CurriculumSettings
 class Curriculum:
     """`index` counts the levels cleared. After the last comes the real task."""
 
-    def __init__(self, settings: CurriculumSettings, index: int = 0) -> None:
+    def __init__(
+        self, settings: CurriculumSettings, index: int = 0, recent: Iterable[tuple[float, float]] = ()
+    ) -> None:
         self.levels, self.window = settings.levels if settings.enabled else (), settings.window
         self.index = min(index, len(self.levels))
-        self._recent: deque[tuple[float, float]] = deque()  # episodes and successes, by iteration
+        self.recent = deque(recent)  # episodes and successes, by iteration
 
     @property
     def complete(self) -> bool:
@@ -28,13 +30,13 @@ class Curriculum:
         """Take in the episodes that have just ended, and the share of them that succeeded."""
         if self.complete or not episodes:
             return False
-        self._recent.append((episodes, episodes * success))
-        ended, succeeded = map(math.fsum, zip(*self._recent, strict=True))
-        while ended - self._recent[0][0] >= self.window:
-            oldest = self._recent.popleft()
+        self.recent.append((episodes, episodes * success))
+        ended, succeeded = map(math.fsum, zip(*self.recent, strict=True))
+        while ended - self.recent[0][0] >= self.window:
+            oldest = self.recent.popleft()
             ended, succeeded = ended - oldest[0], succeeded - oldest[1]
         if ended < self.window or succeeded < self.levels[self.index].bar * ended:
             return False
         self.index += 1
-        self._recent.clear()
+        self.recent.clear()
         return True

@@ -1,31 +1,19 @@
-"""A run's metrics, as JSON lines, TensorBoard events and a picture."""
+"""A run's metrics, as JSON lines and TensorBoard events."""
 
 import json
+import os
 import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from matplotlib.figure import Figure
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
 
 from alula.control.task_graphs import TaskGraphs
-from alula.files import atomic
 from alula.sim.episode import Totals
 from alula.train.run import METRICS
-
-# Title, keys, and the y scale.
-_PANELS = (
-    ("Success", ("train/success", "validation/success"), "linear"),
-    ("Final error (m)", ("train/final_error_m", "validation/final_error_m"), "log"),
-    ("Episode return", ("train/episode_return",), "linear"),
-    ("Level", ("curriculum/level",), "linear"),
-    ("Gradient", ("train/gradient_norm",), "log"),
-    ("Value loss", ("train/loss/value",), "log"),
-    ("Approximate KL", ("train/approx_kl",), "linear"),
-    ("Entropy", ("train/entropy",), "linear"),
-)
 
 
 def episode_metrics(ended: Tensor, task: TaskGraphs) -> dict[str, float]:
@@ -45,35 +33,41 @@ def episode_metrics(ended: Tensor, task: TaskGraphs) -> dict[str, float]:
 
 
 class MetricsLog:
-    def __init__(self, directory: Path) -> None:
-        self.directory = directory
-        self.rows: list[dict[str, float]] = []
-        self._lines = (directory / METRICS).open("x", buffering=1)
-        self._events = EventFileWriter(str(directory / "tensorboard"), flush_secs=5)
+    """It has no thread, so a full disk is an error where the run can report it."""
 
-    def add(self, step: int, engine: str, metrics: dict[str, float]) -> None:
-        self.rows.append({"step": step, **metrics})
-        self._lines.write(json.dumps({"step": step, "engine": engine, **metrics}) + "\n")
-        values = [Summary.Value(tag=key, simple_value=value) for key, value in metrics.items()]
-        self._events.add_event(Event(wall_time=time.time(), step=step, summary=Summary(value=values)))
+    def __init__(self, directory: Path, kept_bytes: Mapping[str, int], step: int) -> None:
+        """Go on after `step`, where the files had these sizes."""
+        events = directory / "tensorboard"
+        events.mkdir(exist_ok=True)
+        self._paths = [directory / METRICS, *events.glob("events.out.tfevents.*.alula")]
+        for path in self._paths:
+            if path.exists() and path.stat().st_size > (size := kept_bytes.get(path.name, 0)):
+                os.truncate(path, size)
+        # A TensorBoard that is watching reads only onwards: in a new file, and after this event, it drops what was cut.
+        self._paths.append(events / f"events.out.tfevents.{int(time.time())}.{len(self._paths):04d}.alula")
+        self._lines, self._events = self._paths[0].open("ab"), self._paths[-1].open("ab")
+        self._records = RecordWriter(self._events)
+        start = SessionLog(status=SessionLog.START)
+        for event in ({"file_version": "brain.Event:2"}, {"step": step + 1, "session_log": start}):
+            self._records.write(Event(wall_time=time.time(), **event).SerializeToString())
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        self._lines.write(json.dumps(row).encode() + b"\n")
+        event = Event(wall_time=time.time(), step=row["step"])
+        for key, value in row.items():
+            if "/" in key:
+                event.summary.value.add(tag=key, simple_value=value)
+        self._records.write(event.SerializeToString())
+        self._lines.flush()
+        self._events.flush()
+
+    def secured(self) -> dict[str, int]:
+        """The files' sizes, once that much is safely on the disk."""
+        for file in (self._lines, self._events):
+            file.flush()
+            os.fsync(file.fileno())
+        return {path.name: path.stat().st_size for path in self._paths}
 
     def close(self) -> None:
-        self._lines.close()
-        self._events.close()
-
-    def draw(self, genesis_from: int | None) -> None:
-        figure = Figure(figsize=(12, 6), layout="constrained")
-        panels = [panel for panel in _PANELS if any(key in row for key in panel[1] for row in self.rows)]
-        for place, (title, keys, scale) in enumerate(panels, start=1):
-            axes = figure.add_subplot(2, -(-len(panels) // 2), place)
-            for key in keys:
-                rows = [row for row in self.rows if key in row]
-                source = key.split("/")[0]
-                style = "o-" if source == "validation" else "-"
-                axes.plot([row["step"] / 1e6 for row in rows], [row[key] for row in rows], style, label=source, lw=1)
-            if genesis_from:
-                axes.axvline(genesis_from / 1e6, color="grey", linestyle=":", label="Genesis takes over")
-            axes.set(title=title, xlabel="million steps", yscale=scale)
-        figure.axes[0].legend()
-        with atomic(self.directory / "curves.png") as draft:
-            figure.savefig(draft, dpi=90)
+        with self._lines, self._events:
+            pass

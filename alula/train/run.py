@@ -1,7 +1,7 @@
 """A run directory. Its files are JSON, YAML, safetensors and ONNX, so reading one executes nothing from it."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import onnx
@@ -11,11 +11,12 @@ from safetensors import SafetensorError
 
 from alula.control.task_graphs import TaskGraphs
 from alula.errors import AlulaError, suggest
-from alula.files import read_json, write
+from alula.files import read_json, read_json_lines, write
 from alula.schema import Schema
 from alula.train.onnx_policy import to_onnx
+from alula.train.process import SUMMARY
 
-RECORD, CONFIG, TASK, SUMMARY, METRICS = "run.json", "config.yaml", "task.json", "summary.json", "metrics.jsonl"
+RECORD, CONFIG, TASK, METRICS, POINT = "run.json", "config.yaml", "task.json", "metrics.jsonl", "resume.safetensors"
 
 
 class Record(Schema):
@@ -38,6 +39,15 @@ class Run:
         self.record = Record.parse(read_json(directory / RECORD), directory / RECORD)
         self.task = TaskGraphs.parse(read_json(directory / TASK), directory / TASK)
 
+    @property
+    def complete(self) -> bool:
+        """The summary is written last, so how the process ended does not matter."""
+        return (self.directory / SUMMARY).is_file()
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """A row for each iteration so far."""
+        return read_json_lines(self.directory / METRICS)
+
     def _path(self, checkpoint: str) -> Path:
         return self.directory / "checkpoints" / f"{checkpoint}.safetensors"
 
@@ -52,7 +62,8 @@ class Run:
     def tensors(self, checkpoint: str) -> dict[str, NDArray[np.float32]]:
         names = sorted(path.stem for path in self._path(checkpoint).parent.glob("[!.]*.safetensors"))
         if checkpoint not in names:
-            advice = suggest(checkpoint, names) if names else "Its training stopped before the first; train again."
+            early = f"It has not come that far. If it has stopped: alula train --resume {self.directory}"
+            advice = early if checkpoint in ("best", "final") else suggest(checkpoint, names)
             raise AlulaError(f"{self.directory} has no checkpoint '{checkpoint}'. {advice}")
         try:
             return safetensors.numpy.load_file(self._path(checkpoint))

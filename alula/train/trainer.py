@@ -1,38 +1,42 @@
 """Train a policy into a run directory: warm up on the fused engine, go on in Genesis, and score there."""
 
-import math
+import errno
+import io
 import shlex
 import signal
 import threading
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import yaml
 
 from alula import __version__
 from alula.control.task_graphs import TaskGraphs
-from alula.errors import CheckFailedError, StoppedError
-from alula.files import atomic, require_unused, write, write_json
+from alula.errors import AlulaError, StoppedError
+from alula.files import atomic, read_json, remove_drafts, require_unused, write, write_json
 from alula.sim.env import Env, require_machine
 from alula.sim.registry import task_sources
 from alula.sim.settings import chosen_level
 from alula.sim.tasks import trace_task
-from alula.terminal import progress_bar, waiting
-from alula.train.curriculum import Curriculum
+from alula.terminal import console, waiting
+from alula.train.curves import draw_curves
 from alula.train.inherit import inherited
-from alula.train.metrics import MetricsLog
+from alula.train.learning import Learning
 from alula.train.network import Policy
-from alula.train.run import CONFIG, RECORD, SUMMARY, TASK, Record, Run
-from alula.train.score import SCORING, TRAINING, VALIDATION, Score, score, torch_threads
+from alula.train.process import SUMMARY, Claim
+from alula.train.ranks import rank
+from alula.train.resume import load_point
+from alula.train.run import CONFIG, POINT, RECORD, TASK, Record, Run
+from alula.train.score import SCORING, Score, score, torch_threads
 from alula.train.settings import TrainSettings, resolve_training
-from alula.train.stages import build_stages
+from alula.train.stored_settings import stored_settings
+from alula.train.team import gathered, joined
+from alula.train.wandb_log import WandbLog, sign_in
 
-_VALIDATION_EPISODES = 1024
+_ONNX, _PROGRAM, _CURVES = "policy.onnx", "policy.pt2", "curves.png"
 
 
 class Summary(Score):
@@ -41,127 +45,60 @@ class Summary(Score):
     checkpoint_step: int
     learn_s: float  # without imports, builds and the final score
     learn_s_by_engine: dict[str, float]
+    learn_cpu_s: float | None = None  # which other work on the machine hardly changes
     steps: dict[str, int]
-    learner: str
-    levels: int  # of the curriculum
-    levels_cleared: int
+    learner: str = "ppo"
+    levels: int = 0  # of the curriculum
+    levels_cleared: int = 0
 
 
-def train(choices: Mapping[str, Any], out: Path) -> Summary:
-    settings, vehicle = resolve_training(choices)
-    require_unused(out)
+def train(choices: Mapping[str, Any], out: Path, *, resume: bool = False, claim: Claim | None = None) -> Summary:
+    """With `resume`, a run that is at `out` goes on. A caller that gives the `claim` keeps hold of the run after."""
+    going_on = resume and (out / RECORD).exists()
+    if going_on:
+        settings, run = stored_settings(out, choices), Run(out)
+        if run.complete:
+            return Summary.parse(read_json(out / SUMMARY), out / SUMMARY)
+        task = run.task
+    else:
+        settings, vehicle = resolve_training(choices)
+        require_unused(out)
+        task = trace_task(settings, vehicle)
     require_machine(settings)
-    with torch_threads(settings.threads):
-        trainer = _Trainer(settings, trace_task(settings, vehicle), out)
-        with _deferred_interrupt() as interrupted:
-            trainer.learn(interrupted)
-            policy = trainer.export()
-        if interrupted.is_set():
-            raise StoppedError(
-                f"Stopped after {sum(trainer.steps.values()):,} steps. The run is saved, and can be evaluated and "
-                f"compiled: alula eval {shlex.quote(str(out))}"
-            )
-        with waiting(f"Scoring the best checkpoint on {settings.episodes:,} new episodes"):
-            result = score(policy, Env(trainer.run.task, settings.episodes, settings), (settings.seed, SCORING))
-    summary = Summary(
-        **dict(result),
-        scored_in=settings.engine,
-        checkpoint_step=trainer.best_step,
-        learn_s=sum(trainer.seconds.values()),
-        learn_s_by_engine=trainer.seconds,
-        steps=trainer.steps,
-        learner=settings.learner,
-        levels=len(trainer.curriculum.levels),
-        levels_cleared=trainer.curriculum.index,
-    )
-    write_json(out / SUMMARY, summary.model_dump())
-    return summary
+    with ExitStack() as stack:
+        claim = claim or stack.enter_context(closing(Claim()))
+        stack.enter_context(joined(settings.device))
+        stack.enter_context(torch_threads(settings.threads))
+        if len(set(gathered(bytes([going_on])))) > 1:
+            raise AlulaError(f"To resume, every machine must see {out}.")
+        if rank():
+            console.quiet = True
+        else:
+            sign_in(settings)
+        learning = _go_on(settings, task, out, claim) if going_on else _begin(settings, task, out, claim)
+        try:
+            return _finish(learning, out)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise AlulaError(
+                f"Cannot write to {out}: {error.strerror}. Its checkpoints are whole. Make room, and go on: "
+                f"alula train --resume {shlex.quote(str(out))}"
+            ) from None
 
 
-class _Trainer:
-    def __init__(self, settings: TrainSettings, task: TaskGraphs, out: Path) -> None:
-        self.settings = settings
-        # Everything that can fail to build does so before a directory exists.
-        for level in settings.curriculum.levels:
-            chosen_level(task.level, level.level)
-        sources = task_sources(settings.task)  # while they are as they were traced
-        start = inherited(settings.start_from, task, settings.network) if settings.start_from else {}
-        with waiting("Building the simulator"):
-            self.validation = Env(task, _VALIDATION_EPISODES, settings.model_copy(update={"engine": "fused"}))
-            self.agent, self.stages = build_stages(settings, task)
-        self.agent.restore({name: torch.tensor(values) for name, values in start.items()})
-        self.curriculum = Curriculum(settings.curriculum, int(start["level"][0]) if "level" in start else 0)
-        self.run = _create_run(out, settings, task, sources)
-        self.log = MetricsLog(out)
-        self.steps = {"fused": 0, "genesis": 0}
-        self.seconds = {"fused": 0.0, "genesis": 0.0}
-        self.best = Score(success=0, failure=1, final_error_m=1e9, episodes=0)
-        self.best_step = 0
-
-    def learn(self, interrupted: threading.Event) -> None:
-        plan = [(stage, progress) for stage in self.stages for progress in stage.schedule]
-        period, note, env = math.ceil(len(plan) / self.settings.checkpoints), "", None
-        # The warm start's result stays in the running, so that Genesis can only improve on it.
-        warmed = sum(stage.engine == "fused" for stage, _ in plan)
-        with closing(self.log), progress_bar("Training", len(plan)) as show:
-            for done, (stage, progress) in enumerate(plan, start=1):
-                started = time.perf_counter()
-                if stage.env is not env:
-                    self._begin_episodes(env := stage.env, done)
-                metrics = stage.iterate(progress)
-                if not all(map(math.isfinite, metrics.values())):
-                    raise CheckFailedError(
-                        f"Training diverged. Lower {self.settings.learner}.learning_rate and "
-                        f"{self.settings.learner}.muon_rate; earlier checkpoints are kept."
-                    )
-                self.steps[stage.engine] += stage.batch_size
-                if self.curriculum.promotes(metrics.get("train/episodes", 0), metrics.get("train/success", 0)):
-                    self._begin_episodes(stage.env, done)
-                last = done == len(plan) or interrupted.is_set()
-                if last or done == warmed or (done % period == 0 and not 0 < warmed - done < period / 2):
-                    metrics |= self._checkpoint(last)
-                    note = f"best: success {self.best.success:.3f}, error {1e3 * self.best.final_error_m:.1f} mm"
-                level = {"curriculum/level": self.curriculum.index} if self.curriculum.levels else {}
-                self.log.add(sum(self.steps.values()), stage.engine, metrics | level)
-                self.seconds[stage.engine] += time.perf_counter() - started
-                show(done, f"{stage.engine}  {f'level {self.curriculum.index}  ' * bool(level)}{note}")
-                if last:
-                    break
-
-    def _begin_episodes(self, env: Env, iteration: int) -> None:
-        env.set_level(self.curriculum.level)
-        env.reset((self.settings.seed, TRAINING, iteration))
-        env.stagger()
-
-    def _checkpoint(self, final: bool) -> dict[str, float]:
-        step, policy = sum(self.steps.values()), self.agent.policy()
-        result = score(policy, self.validation, (self.settings.seed, VALIDATION))
-        tensors = {name: tensor.cpu().numpy() for name, tensor in self.agent.tensors().items()}
-        tensors["level"] = np.array([self.curriculum.index], np.float32)
-        self.run.save("final" if final else f"step_{step:010d}", tensors)
-        if _shortfall(result) <= _shortfall(self.best):
-            self.best, self.best_step = result, step
-            self.run.save("best", tensors)
-        measures = {f"validation/{name}": value for name, value in result.measures.items()}
-        return {"validation/success": result.success, "validation/final_error_m": result.final_error_m} | measures
-
-    def export(self) -> Policy:
-        run = self.run
-        write(run.directory / "policy.onnx", run.onnx_model().SerializeToString())
-        policy = Policy.stored(run, "best")
-        example, any_batch = torch.zeros(2, run.task.observation_size, device="cpu"), {0: torch.export.Dim.DYNAMIC}
-        with atomic(run.directory / "policy.pt2") as draft:
-            torch.export.save(torch.export.export(policy.cpu(), (example,), dynamic_shapes=(any_batch,)), draft)
-        self.log.draw(genesis_from=self.steps["fused"] if self.steps["genesis"] else None)
-        return policy.to(self.settings.device)
-
-
-def _shortfall(result: Score) -> float:
-    """Each point of success lost counts as much as 5 mm of error."""
-    return result.final_error_m + 0.5 * (1 - result.success)
-
-
-def _create_run(out: Path, settings: TrainSettings, task: TaskGraphs, sources: Mapping[str, bytes]) -> Run:
+def _begin(settings: TrainSettings, task: TaskGraphs, out: Path, claim: Claim) -> Learning:
+    # Everything that can fail to build does so before a directory exists.
+    for level in settings.curriculum.levels:
+        chosen_level(task.level, level.level)
+    sources = task_sources(settings.task)  # while they are as they were traced
+    start = inherited(settings.start_from, task, settings.network) if settings.start_from else {}
+    with waiting("Building the simulator"):
+        learning = Learning(settings, task)
+    learning.inherit(start)
+    if rank():
+        learning.save_point(None)
+        return learning
     record = Record(
         alula_version=__version__,
         engine=settings.engine,
@@ -176,7 +113,85 @@ def _create_run(out: Path, settings: TrainSettings, task: TaskGraphs, sources: M
         for name, content in sources.items():  # a record, which Alula never runs
             write(draft / "source" / name, content)
         write_json(draft / RECORD, record.model_dump())
-    return Run(out)
+        learning.save_point(draft)
+        claim.take(draft)
+    return learning
+
+
+def _go_on(settings: TrainSettings, task: TaskGraphs, out: Path, claim: Claim) -> Learning:
+    if not rank():
+        claim.take(out)
+    gathered(b"")  # nobody else writes from here on
+    progress, state = load_point(out / POINT)
+    with waiting(f"Resuming from step {sum(progress.steps.values()):,}"):
+        learning = Learning(settings, task)
+        learning.load_point(progress, state, out)
+    if not rank():
+        for folder in (out, out / "checkpoints"):
+            remove_drafts(folder)
+        learning.rewind(Run(out))
+        for name in (_ONNX, _PROGRAM, _CURVES):  # of a run that was stopped with Ctrl-C
+            (out / name).unlink(missing_ok=True)
+    return learning
+
+
+def _finish(learning: Learning, out: Path) -> Summary:
+    settings, run = learning.settings, None if rank() else Run(out)
+    wandb, summary = None, None
+    if run and settings.wandb.mode != "disabled":
+        wandb = WandbLog(run, learning.progress.run_id, settings, learning.step)
+    try:
+        with _deferred_interrupt() as interrupted:
+            learning.learn(run, interrupted, wandb.add if wandb else lambda _: None)
+            if run:
+                if not learning.finished:
+                    learning.validate(run, "final")
+                _export(run)
+        if not learning.finished or interrupted.is_set():
+            name = shlex.quote(str(out))
+            raise StoppedError(
+                f"Stopped after {learning.step:,} steps. The run is saved, and can be evaluated and compiled: "
+                f"alula eval {name}" + f". To go on: alula train --resume {name}" * (out / POINT).exists()
+            )
+        if run:
+            summary = _summarise(learning, run)
+            write_json(out / SUMMARY, summary.model_dump())
+            (out / POINT).unlink(missing_ok=True)
+        return Summary.model_validate_json(gathered(summary.model_dump_json().encode() if summary else b"")[0])
+    finally:
+        if wandb:
+            wandb.finish(summary.model_dump() if summary else None)
+
+
+def _export(run: Run) -> None:
+    write(run.directory / _ONNX, run.onnx_model().SerializeToString())
+    program = io.BytesIO()  # torch's own writer would not report a full disk as one
+    torch.export.save(Policy.stored(run, "best").cpu().program(), program)
+    write(run.directory / _PROGRAM, program.getvalue())
+    draw_curves(run.metrics(), run.directory / _CURVES)
+
+
+def score_best(run: Run, settings: TrainSettings) -> Score:
+    policy = Policy.stored(run, "best").to(settings.device)
+    with waiting(f"Scoring the best checkpoint on {settings.episodes:,} new episodes"):
+        return score(policy, Env(run.task, settings.episodes, settings), (settings.seed, SCORING))
+
+
+def _summarise(learning: Learning, run: Run) -> Summary:
+    settings, progress = learning.settings, learning.progress
+    assert progress.best
+    return Summary(
+        **dict(score_best(run, settings)),
+        scored_in=settings.engine,
+        checkpoint_step=progress.best.step,
+        learn_s=sum(progress.seconds.values()),
+        learn_s_by_engine=progress.seconds,
+        learn_cpu_s=progress.cpu_s,
+        steps=progress.steps,
+        learner=settings.learner,
+        levels=len(learning.curriculum.levels),
+        levels_cleared=learning.curriculum.index,
+    )
 
 
 @contextmanager
