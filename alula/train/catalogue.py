@@ -66,5 +66,5 @@ LEARNERS = {
         "sb3",
     ),
     # It reads `network` itself, and whatever it does with a critic is its own affair.
-    CUSTOM: Entry("Your class, as learner=FILE.py:CLASS or MODULE:CLASS", _NETWORK[:-1], ()),
+    CUSTOM: Entry("A class of your own; MODULE:CLASS if it is installed", _NETWORK[:-1], ()),
 }
