@@ -14,9 +14,12 @@ from alula.control.limits import Limits
 from alula.control.task_graphs import TaskGraphs
 from alula.firmware_bridge.build import compile_object, link_object
 from alula.firmware_bridge.firmware import link_firmware
-from alula.firmware_bridge.manifest import HEADER, SOURCE, TASK
+from alula.firmware_bridge.manifest import HEADER, SOURCE, TASK, VECTORS
 from alula.firmware_bridge.module import C_DIRECTORY, HostBuild
+from alula.firmware_bridge.replay import replay
 from alula.firmware_bridge.targets import Target
+from alula.firmware_bridge.trials import trial_ticks
+from alula.firmware_bridge.verify import VECTOR_COUNT, make_vectors
 from alula.kernels.flight import flight_function
 from alula.kernels.program import Floats, Program
 from alula.kernels.tir import C_SOURCE, CORTEX_M4, Function
@@ -106,9 +109,15 @@ def emit(
     """Returns the hash of the code. The bench's board is a Cortex-M4, so the firmware is for that on any target."""
     code_hash, written = write_source(module, program, samples, task, limits)
     _link(module, "cortex-m4", written, program, task)
-    link_firmware(module, bench=task is not None)
-    if target not in _MICROCONTROLLERS:
-        compile_object(module, target)
-    elif target != "cortex-m4":
+    link_firmware(module, bench=task is not None, memory_bytes=4 * program.memory_size)
+    host = HostBuild(module)
+    vectors = make_vectors(host, samples[:VECTOR_COUNT])
+    np.save(module / VECTORS, vectors)
+    if target == "cortex-m4":  # it is compared with the host as it is priced, and again on the bench
+        return code_hash
+    if target in _MICROCONTROLLERS:
         _link(module, target, written, program, task)
+    else:
+        compile_object(module, target)
+    replay(module, target, vectors, [*trial_ticks(host, task)] if task else [])
     return code_hash

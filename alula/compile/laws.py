@@ -19,6 +19,13 @@ def goal_kind(task: TaskGraphs) -> Literal["point", "path", "race"]:
     return "race" if task.races else "path" if task.follows_path else "point"
 
 
+def _given_clipped(actuate: Graph) -> Graph:
+    """The law clips its action, and remembers the result. In a module, core.c has clipped it already."""
+    same = dict(zip(actuate.outputs["memory.action"], actuate.inputs["action"], strict=True))
+    nodes = tuple(node._replace(args=tuple(same.get(arg, arg) for arg in node.args)) for node in actuate.nodes)
+    return Graph(nodes=nodes, inputs=actuate.inputs, outputs=actuate.outputs | {"memory.action": (*same.values(),)})
+
+
 def module_laws(task: TaskGraphs) -> dict[str, tuple[Graph, tuple[str, ...]]]:
     """Each with its C parameters. The policy's are the stored ones; the fallback's are traced now, from the vehicle."""
     reckoning, yes, seen = Reckoning(task.vehicle), lift(True, "bool"), Motion.at_rest()
@@ -51,6 +58,7 @@ def module_laws(task: TaskGraphs) -> dict[str, tuple[Graph, tuple[str, ...]]]:
         **dict.fromkeys(("dt_s", "age_s", "time_s", "spacing_s", "direction_rad", "max_speed_m_s"), 0.0),
     }
     traced: dict[str, tuple[Any, tuple[str, ...], tuple[str, ...]]] = {
+        "actuate": (partial(apply, _given_clipped(task.actuate)), ("memory", "action", "omega_b", "dt_s"), ("motors",)),
         "begin": (reckoning.begin, ("seen", "motors", "flying"), ("trim",)),
         "watch": (reckoning.watch, ("trim", "seen", "known", "memory", "flying", "dt_s"), ()),
         "reckon": (reckoning.reckon, ("seen", "estimate", "known", "trim", "rates", "dt_s"), ()),
@@ -88,7 +96,6 @@ def module_laws(task: TaskGraphs) -> dict[str, tuple[Graph, tuple[str, ...]]]:
     return {
         "engage": (task.engage, ("estimate", "flying", "memory")),
         "observe": (task.observe, ("memory", "estimate", "goal", "dt_s", "observation")),
-        "actuate": (task.actuate, ("memory", "action", "omega_b", "dt_s", "motors")),
     } | {
         name: (trace(law, **{argument: examples[argument] for argument in arguments}), arguments + results)
         for name, (law, arguments, results) in traced.items()

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from alula.control.mixer import mix
+from alula.control.mixer import allocate
 from alula.control.rate_loop import RateLoop, RateMemory
 from alula.errors import AlulaError, suggest
 from alula.kernels import Mat, Scalar, Vec, clamp, concat, lift, maximum, minimum
@@ -75,7 +75,7 @@ class Rates(Mode):
         self, memory: RateMemory, throttle: Vec, action: Vec, omega_b: Vec, dt_s: Scalar
     ) -> tuple[RateMemory, Vec]:
         memory, torque_b = self.rate_loop.torque(memory, Vec(MAX_RATES_RAD_S) * action[1:], omega_b, dt_s)
-        return memory, mix(self.vehicle.weight_n * (1 + action[0]), torque_b, self.vehicle)
+        return memory, allocate(self.vehicle.weight_n * (1 + action[0]), torque_b, self.vehicle)
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class Torques(Linear):
         memory = self._trimmed(memory, throttle, omega_b, dt_s)
         roll, pitch, yaw = Vec(self.vehicle.inertia_kg_m2) * (Mat(self.effect[1:]) @ action + memory.integral_rad_s2)
         yaw = self.rate_loop.lagged_yaw(memory, yaw, dt_s)
-        motors = mix(self.vehicle.weight_n * (1 + action[0]), concat(roll, pitch, yaw), self.vehicle)
+        motors = allocate(self.vehicle.weight_n * (1 + action[0]), concat(roll, pitch, yaw), self.vehicle)
         return replace(memory, yaw_torque_nm=yaw), motors
 
 

@@ -1,25 +1,49 @@
 """Thrust and torque to motor commands, for any number of rotors."""
 
-from alula.kernels import Mat, Scalar, Vec, clamp, maximum, minimum
+from collections import defaultdict
+
+from alula.kernels import Mat, Scalar, Vec, clamp, dot, maximum, minimum
 from alula.vehicle import Vehicle
 
 
+def _extremes(rows: set[tuple[float, ...]], torque_b: Vec) -> tuple[Scalar, Scalar]:
+    """The least and the most of rows @ torque_b. Rotors that lie opposite each other need no comparing."""
+    if rows == {(-x, -y) for x, y in rows}:
+        most = abs(Mat(sorted(rows)[len(rows) // 2 :]) @ torque_b).reduce(maximum)
+        return -most, most
+    values = Vec(dot(Vec(row), torque_b) for row in sorted(rows))
+    return values.reduce(minimum), values.reduce(maximum)
+
+
 def mix(thrust_n: Scalar, torque_b: Vec, vehicle: Vehicle) -> Vec:
-    """Fractions of full thrust in [idle, 1]. Where not all can be had, yaw gives way, then thrust, then tilt."""
+    """Fractions of full thrust in [idle, 1], whatever the inputs."""
+    return allocate(thrust_n, torque_b, vehicle).map(clamp, vehicle.propulsion.idle, 1.0)
+
+
+def allocate(thrust_n: Scalar, torque_b: Vec, vehicle: Vehicle) -> Vec:
+    """The same but for rounding and NaN. Where not all can be had, yaw gives way, then thrust, then tilt."""
     allocation, idle = vehicle.allocation, vehicle.propulsion.idle
     per_thrust, per_yaw = allocation[:, 0], allocation[:, 3]
 
     # Measured in newtons of collective thrust, a change of thrust shifts every rotor alike.
-    tilt_n = Mat(allocation[:, 1:3] / per_thrust[:, None]) @ torque_b[:2]
-    floor_n, ceiling_n = idle / per_thrust, 1 / per_thrust
-    room_n = float(ceiling_n.min() - floor_n.max())
-    tilt_n = tilt_n * (room_n / maximum(tilt_n.reduce(maximum) - tilt_n.reduce(minimum), room_n))
-    thrust_n = clamp(thrust_n, (Vec(floor_n) - tilt_n).reduce(maximum), (Vec(ceiling_n) - tilt_n).reduce(minimum))
-    motors = Vec(per_thrust) * (thrust_n + tilt_n)
+    per_tilt = allocation[:, 1:3] / per_thrust[:, None]
+    # Of the rotors that share thrust and yaw alike, only the lowest and the highest can reach a limit.
+    alike = defaultdict(set)
+    for share, gain, row in zip(per_thrust.tolist(), per_yaw.tolist(), per_tilt.tolist(), strict=True):
+        alike[share, gain].add(tuple(row))
+    lows_n, highs_n = map(Vec, zip(*(_extremes(rows, torque_b[:2]) for rows in alike.values()), strict=True))
+
+    shares = Vec(share for share, _ in alike)
+    room_n = float(1 / per_thrust.max() - idle / per_thrust.min())
+    kept = room_n / maximum(highs_n.reduce(maximum) - lows_n.reduce(minimum), room_n)
+    lows_n, highs_n = lows_n * kept, highs_n * kept
+    floor_n, ceiling_n = Vec([idle] * len(alike)) / shares - lows_n, Vec([1.0] * len(alike)) / shares - highs_n
+    thrust_n = clamp(thrust_n, floor_n.reduce(maximum), ceiling_n.reduce(minimum))
 
     yaw_torque = torque_b[2]
-    for motor, gain in zip(motors, per_yaw, strict=True):
+    for (share, gain), floor, ceiling in zip(alike, floor_n, ceiling_n, strict=True):
         if gain:
-            to_idle, to_full = (idle - motor) / gain, (1.0 - motor) / gain
+            to_idle, to_full = (floor - thrust_n) * (share / gain), (ceiling - thrust_n) * (share / gain)
             yaw_torque = clamp(yaw_torque, *((to_idle, to_full) if gain > 0 else (to_full, to_idle)))
-    return (motors + Vec(per_yaw) * yaw_torque).map(clamp, idle, 1.0)
+    motors = Vec(per_thrust) * thrust_n + Mat(allocation[:, 1:3]) @ (torque_b[:2] * kept)
+    return motors + Vec(per_yaw) * yaw_torque

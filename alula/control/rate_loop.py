@@ -12,6 +12,7 @@ from alula.vehicle.rotors import lag_gain, spool, throttle_for, thrust_fraction
 TOLERATED_DELAY_S = 0.040  # the loop stays stable with this much between command and motor
 _WANTED_LAG_S = 0.024
 _WINDUP_RAD_S = 3.5
+_ROUNDING = 1e-6
 _MAX_LEAD = 3.0  # more would only saturate the motors and pass gyro noise on
 
 
@@ -64,7 +65,12 @@ class RateLoop:
         """Overdrive each motor by how far a model of it is behind. Returns the model's throttle and the motors."""
         propulsion = self.vehicle.propulsion
         wanted = wanted_motors.map(lambda motor: throttle_for(motor, propulsion, spinning=True))
-        command = (throttle + self.lead * (wanted - throttle)).map(clamp, propulsion.idle_throttle, 1.0)
+        # These limits lie further inside idle and full thrust than rounding can reach.
+        margin = _ROUNDING * sum(map(abs, propulsion.thrust_curve_n)) / propulsion.full_thrust_n
+        low, high = (
+            propulsion.model_copy(update={"idle": end}).idle_throttle for end in (propulsion.idle + margin, 1 - margin)
+        )
+        command = (throttle + self.lead * (wanted - throttle)).map(clamp, low, high)
         gains = lag_gain(propulsion.lag_up_s, dt_s), lag_gain(propulsion.lag_down_s, dt_s)
         motors = command.map(lambda value: thrust_fraction(value, propulsion, spinning=True))
-        return throttle.map(spool, command, *gains), motors.map(clamp, propulsion.idle, 1.0)
+        return throttle.map(spool, command, *gains), motors

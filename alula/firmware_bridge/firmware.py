@@ -29,13 +29,13 @@ _RAM_LIMIT_BYTES, _NETWORK_STACK_BYTES = 16 * 1024, 4 * 1024
 _OTHER_STACK_BYTES = 4 * 1024  # the endpoint, the supervisor, the laws and an interrupt
 
 
-def link_firmware(module: Path, *, bench: bool) -> None:
+def link_firmware(module: Path, *, bench: bool, memory_bytes: int = 0) -> None:
     """The bench firmware for an STM32F405 and its raw image, or only the object at that chip's addresses."""
     script, elf = C_DIRECTORY / "stm32f405.ld", module / FIRMWARE
     zig("ld.lld", "-T", script, "--entry=alula_policy", module / OBJECT, "-o", elf)
     if not bench:
         return
-    module_flash_bytes, network_stack_bytes = len(_image(elf)), _network_stack_bytes(elf)
+    module_flash_bytes, network_stack_bytes = len(_image(elf)), _network_stack_bytes(elf) + memory_bytes
 
     sources = [*BENCH_SOURCES, C_DIRECTORY / "stm32f405.c", module / OBJECT]
     options = [f"-DBENCH_STACK_BYTES={_OTHER_STACK_BYTES + network_stack_bytes}", "-isystem", str(C_DIRECTORY / "libc")]
@@ -43,7 +43,9 @@ def link_firmware(module: Path, *, bench: bool) -> None:
     zig("cc", *CORTEX_M4_FLAGS, *FLIGHT_C_FLAGS, *bench_flags(module), *options, *linking, *sources, "-o", elf)
     image = _image(elf)
     _require_fit("flash", len(image), _FLASH_LIMIT_BYTES + max(module_flash_bytes - _MODULE_FLASH_BYTES, 0))
-    _require_fit("RAM", _ram_bytes(elf), _RAM_LIMIT_BYTES + max(network_stack_bytes - _NETWORK_STACK_BYTES, 0))
+    _require_fit(
+        "RAM", _ram_bytes(elf) - memory_bytes, _RAM_LIMIT_BYTES + max(network_stack_bytes - _NETWORK_STACK_BYTES, 0)
+    )
     (module / IMAGE).write_bytes(image)
 
 

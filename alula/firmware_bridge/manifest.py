@@ -23,6 +23,7 @@ HEADER, SOURCE, OBJECT, FIRMWARE, TASK = (
     "firmware.elf",
     "task.json",
 )
+VECTORS = "test_vectors.npy"
 _MAX_FILE_BYTES = 64 * 1024 * 1024
 
 FileName = Annotated[str, StringConstraints(pattern=r"^(\w[\w.-]*/)*\w[\w.-]*$")]
@@ -107,19 +108,30 @@ def is_module(path: Path) -> bool:
     return (path / MANIFEST).is_file()
 
 
-def read_manifest(directory: Path) -> Manifest:
-    """Also checks that the files are the ones that were compiled."""
+def _read(directory: Path) -> tuple[Manifest, list[str]]:
     if not is_module(directory):
         raise AlulaError(
             f"{directory} is not a module: it has no {MANIFEST}. Make one with: alula compile RUN --out MODULE"
         )
     values = read_json(directory / MANIFEST)
     manifest = Manifest.parse(values, directory / MANIFEST)
-    needed = [HEADER, SOURCE, OBJECT, FIRMWARE, *([TASK] if manifest.flight else [])]
-    found = _file_hashes(directory, [*{*needed, *manifest.files}])
-    changed = [name for name, digest in found.items() if manifest.files.get(name) != digest]
-    if changed or manifest.hash != _module_hash(values):
+    names = sorted({HEADER, SOURCE, OBJECT, FIRMWARE, *([TASK] if manifest.flight else []), *manifest.files})
+    found = _file_hashes(directory, [name for name in names if (directory / name).is_file()])
+    changed = [name for name in names if name not in found or manifest.files.get(name) != found[name]]
+    return manifest, changed + [MANIFEST] * (manifest.hash != _module_hash(values))
+
+
+def changed_files(directory: Path) -> list[str]:
+    """Those that are missing, or are not the ones that were compiled."""
+    return _read(directory)[1]
+
+
+def read_manifest(directory: Path) -> Manifest:
+    """Also checks the files."""
+    manifest, changed = _read(directory)
+    if changed:
+        path = directory / changed[0]
         raise AlulaError(
-            f"{directory / (changed or [MANIFEST])[0]} has changed since it was compiled. Compile it again."
+            f"{path} has {'changed' if path.exists() else 'gone'} since it was compiled. Compile it again."
         )
     return manifest

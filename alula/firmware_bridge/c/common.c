@@ -73,11 +73,11 @@ static float square(float value) { return value * value; }
 
 static float squared(const float *v) { return v[0] * v[0] + v[1] * v[1] + v[2] * v[2]; }
 
-ONE_COPY static float squared_distance(const float *a, const float *b) {
+QUICK static float squared_distance(const float *a, const float *b) {
     return square(a[0] - b[0]) + square(a[1] - b[1]) + square(a[2] - b[2]);
 }
 
-ONE_COPY static float quat_dot(const float *a, const float *b) {
+QUICK static float quat_dot(const float *a, const float *b) {
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3];
 }
 
@@ -92,15 +92,20 @@ static float up_z_per_s(const alula_motion *seen) {
 }
 
 /* NaN becomes `low`. */
-ONE_COPY static float within(float value, float low, float high) {
-    return value > low ? (value < high ? value : high) : low;
+QUICK static float within(float value, float low, float high) {
+    const float raised = value > low ? value : low;
+    return raised < high ? raised : high;
 }
 
-static float seconds(uint32_t microseconds) { return (float)microseconds / 1e6f; }
+static float seconds(uint32_t microseconds) { return (float)microseconds * 1e-6f; }
 
+#if defined(__clang__) && __clang_major__ >= 15
+#define copy(to, from, count) __builtin_memcpy_inline(to, from, (count) * sizeof(float))
+#else
 static void copy(float *to, const float *from, unsigned count) {
     for (unsigned i = 0; i < count; i++) to[i] = from[i];
 }
+#endif
 
 /* Through a volatile, or the compiler would call a memset that a freestanding module does not have. */
 static void clear(void *object, unsigned bytes) {
@@ -115,12 +120,12 @@ static uint32_t lasted(uint32_t *timer_us, bool holds, uint32_t tick_us) {
 }
 
 /* Whether these are the last values again, which they then become. */
-ONE_COPY static bool repeats(float *last, const float *values, unsigned count) {
-    for (unsigned i = 0; i < count; i++) {
-        if (last[i] != values[i]) {
-            copy(last, values, count);
-            return false;
-        }
+QUICK static bool repeats(float *last, const float *values, unsigned count) {
+    uint32_t changed = 0u;
+    UNROLLED for (unsigned i = 0; i < count; i++) {
+        const float value = values[i];
+        changed |= alula_to_bits(last[i]) ^ alula_to_bits(value);
+        last[i] = value;
     }
-    return true;
+    return !changed;
 }

@@ -1,6 +1,7 @@
 /* One tick: run the guards, let the supervisor react, and run the laws of whichever controller flies. */
 
 #define EASE_US 160000u
+#define SLOWEST_CALL_US 10000u
 #define FENCE_MARGIN_M 0.3f
 #ifdef ALULA_DIRECT
 #define FAILING (WILD | NOT_COPING | BIT(ALULA_FENCE))
@@ -53,7 +54,7 @@ static void enter(alula_module *module) {
     /* It goes back inside the fence, unless the estimate may no longer be in the fence's frame. */
     const bool returns =
         module->fenced && module->mode == ALULA_HOLD && !(BIT(module->reason) & (BLIND | BIT(ALULA_ESTIMATOR_RESET)));
-    for (unsigned i = 0; i < 3u; i++) {
+    for (unsigned i = 0; !IN(STEERING) && i < 3u; i++) {
         float *anchor_m = &module->spell.anchor.pos_w[i];
         *anchor_m = seen->pos_w[i] + 0.4f * seen->vel_w[i]; /* about where it will stop */
         if (returns) {
@@ -74,34 +75,48 @@ static void enter(alula_module *module) {
 #if ALULA_POLICY_MEMORY
 /* What a policy remembers of flying is false once another controller has. A new phase clears it with the rest of the
  * spell. So do the start and the end of a shadow, through which it runs on as it would in flight. */
-static float *policy_memory(alula_module *module) {
+static void mind_shadow(alula_module *module) {
     alula_spell *spell = &module->spell;
     if (module->following ? !spell->followed : spell->followed > 1u) {
         clear(spell->policy_memory, sizeof spell->policy_memory);
     }
     spell->followed = module->following ? 1u + (spell->followed != 0u) : 0u;
-    return spell->policy_memory;
 }
+#define POLICY_MEMORY (module->spell.policy_memory)
 #else
-#define policy_memory(module) 0
+#define POLICY_MEMORY 0
 #endif
 
 /* It runs on the tick nearest to when it is due, so its mean rate is right at any call rate. */
-static void run_policy(alula_module *module) {
+static bool policy_is_due(alula_module *module) {
     alula_spell *spell = &module->spell;
     const uint32_t tick_us = module->past.tick_us;
-    void *memory = policy_memory(module);
     spell->since_policy_us += tick_us;
     spell->until_policy_us -= (int32_t)tick_us;
-    if (spell->until_policy_us > (int32_t)(tick_us / 2u)) return;
+    return spell->until_policy_us <= (int32_t)(tick_us / 2u);
+}
 
+/* Only the fallback needs the trim, so the policy's tick leaves it to the next. A faster policy may have every tick. */
+static void watch(alula_module *module, bool policy_runs) {
+    alula_flight *flight = &module->flight;
+    const alula_history *past = &module->past;
+    const uint32_t unwatched_us = flight->unwatched_us + past->tick_us;
+    flight->unwatched_us = unwatched_us < MAX_TICK_US ? unwatched_us : MAX_TICK_US;
+    if (policy_runs && ALULA_POLICY_PERIOD_US >= 2u * SLOWEST_CALL_US) return;
+    const float flying = (float)flight->airborne, unwatched_s = seconds(flight->unwatched_us);
+    alula_watch(FLOATS(flight->trim), FLOATS(past->seen), FLOATS(past->known), flight->memory, &flying, &unwatched_s);
+    flight->unwatched_us = 0u;
+}
+
+static void run_policy(alula_module *module) {
+    alula_spell *spell = &module->spell;
     const float period_s = seconds(spell->since_policy_us);
     float goal[sizeof spell->anchor / sizeof(float)];
     alula_approach(FLOATS(module->past.seen), FLOATS(spell->anchor), goal);
     alula_motion spare;
     alula_observe(module->flight.memory, for_policy(module, &spare), goal, &period_s, module->observation);
-    alula_policy(module->observation, module->action, memory);
-    for (unsigned i = 0; i < ALULA_ACTIONS; i++) {
+    alula_policy(module->observation, module->action, POLICY_MEMORY);
+    UNROLLED for (unsigned i = 0; i < ALULA_ACTIONS; i++) {
         module->action[i] = within(module->action[i] + module->action_bias[i], ALULA_MIN_ACTION, ALULA_MAX_ACTION);
     }
     module->policy_runs++;
@@ -147,15 +162,18 @@ static void fly(alula_module *module, const alula_setpoint *setpoint) {
         alula_take_up(flight->memory, FLOATS(past->seen), module->motors, flight->applied);
         ease_from(flight, flight->applied);
     }
-    const float flying = (float)flight->airborne;
-    alula_watch(FLOATS(flight->trim), FLOATS(past->seen), FLOATS(past->known), flight->memory, &flying, &tick_s);
+#if ALULA_POLICY_MEMORY
+    mind_shadow(module);
+#endif
+    const bool policy_runs = module->mode == ALULA_POLICY && policy_is_due(module);
+    watch(module, policy_runs);
 
     if (IN(STEERING)) copy(FLOATS(module->spell.anchor), (const float *)setpoint, 4u);
 #ifdef ALULA_FOLLOWS_PATH
     if (IN(STEERING)) copy(module->spell.anchor.around_w, FLOATS(setpoint->around_w), 3u * ALULA_PATH_SAMPLES);
 #endif
     if (module->mode == ALULA_POLICY) {
-        run_policy(module);
+        if (policy_runs) run_policy(module);
 #ifdef ALULA_DIRECT
         copy(ASKED, module->action, ALULA_ACTIONS);
         alula_to_rates(module->action, past->seen.omega_b, ASKED + RATES_AT);
@@ -169,7 +187,7 @@ static void fly(alula_module *module, const alula_setpoint *setpoint) {
 
     flight->ease_us = flight->ease_us > past->tick_us ? flight->ease_us - past->tick_us : 0u;
     const float share = (float)flight->ease_us * (1.0f / EASE_US);
-    for (unsigned i = 0; i < ALULA_COMMANDS; i++) {
+    UNROLLED for (unsigned i = 0; i < ALULA_COMMANDS; i++) {
         flight->applied[i] = ASKED[i] + share * (flight->eased_from[i] - ASKED[i]);
     }
     actuate(module, &tick_s);
@@ -197,9 +215,10 @@ void alula_step(alula_module *module, uint32_t time_us, const alula_state *state
 #endif
         events = guard(module, events, state, setpoint);
         /* The usual tick need not search the table. */
-        if (events != BIT(ALULA_STATE_BACK) || !IN(STEERING)) react(module, events);
+        if (events & ~BIT(ALULA_STATE_BACK) || !IN(STEERING)) react(module, events);
         if (IN(FLYING)) fly(module, setpoint);
         module->following = false;
     }
-    for (unsigned i = 0; i < ALULA_ROTORS; i++) motors[i] = module->motors[i] = IN(FLYING) ? module->motors[i] : 0.0f;
+    if (!IN(FLYING)) clear(module->motors, sizeof module->motors);
+    UNROLLED for (unsigned i = 0; i < ALULA_ROTORS; i++) motors[i] = module->motors[i];
 }

@@ -5,7 +5,8 @@
 #define UPRIGHT 0.8f /* the cosine of 37 degrees */
 
 ONE_COPY static bool fenced_out(const alula_module *module, const float *pos_w) {
-    for (unsigned i = 0; module->fenced && i < 3u; i++) {
+    if (!module->fenced) return false;
+    UNROLLED for (unsigned i = 0; i < 3u; i++) {
         if (pos_w[i] < module->fence_low_w[i] || pos_w[i] > module->fence_high_w[i]) return true;
     }
     return false;

@@ -13,13 +13,21 @@
 #ifdef __GNUC__
 #pragma GCC diagnostic ignored "-Wunused-function"
 #define ONE_COPY __attribute__((noinline)) /* to save flash */
+#define QUICK __attribute__((always_inline)) inline /* to save cycles */
 #define alula_sqrt __builtin_sqrtf
 #define alula_abs __builtin_fabsf
 #else
 #include <math.h>
 #define ONE_COPY
+#define QUICK inline
 #define alula_sqrt sqrtf
 #define alula_abs fabsf
+#endif
+
+#ifdef __clang__
+#define UNROLLED _Pragma("unroll")
+#else
+#define UNROLLED
 #endif
 
 typedef union {
