@@ -72,19 +72,22 @@ def parse_settings(words: list[str] | None) -> dict[str, Any]:
 def parse_lists(words: list[str] | None) -> dict[str, list[Any]]:
     """Settings whose values may be comma lists, or range(first, end), by their dotted keys."""
     from functools import reduce
+    from operator import getitem
 
     from alula.errors import AlulaError
 
-    lists = {}
+    lists: dict[str, list[Any]] = {}
     for word in words or []:
         key, equals, text = word.partition("=")
-        if span := re.fullmatch(r"range\((?:(\d{1,18}), *)?(\d{1,18})\)", text):
-            texts = list(map(str, range(int(span[1] or 0), int(span[2]))[:_MAX_VALUES]))
-        else:
-            texts = _split(text)
-        if not texts or (len(texts) > 1 and not all(texts)):
+        span, texts = re.fullmatch(r"range\((?:(\d{1,18}), *)?(\d{1,18})\)", text), _split(text)
+        if span:
+            lists[key] = list(range(int(span[1] or 0), int(span[2]))[:_MAX_VALUES])
+        elif len(texts) > 1 and not all(texts):
             raise AlulaError(f"'{word}' has an empty value. Write a list with no spaces, as in seed=1,2,3.")
-        lists[key] = [reduce(dict.get, key.split("."), parse_settings([key + equals + text])) for text in texts]  # type: ignore[arg-type]
+        else:
+            lists[key] = [reduce(getitem, key.split("."), parse_settings([key + equals + x])) for x in texts]
+        if not lists[key]:
+            raise AlulaError(f"'{word}' has no values. The range's end is left out, as in Python.")
     return lists
 
 

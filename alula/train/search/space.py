@@ -41,9 +41,10 @@ def hyperparameters(settings: TrainSettings) -> tuple[dict[str, BaseDistribution
     for key, value in values.items():
         name = key.rpartition(".")[2]
         if name in _SCALED and value:
-            field = type(settings.recipe).model_fields[name]
-            most = min([value * _SCALED[name], *(rule.le for rule in field.metadata if hasattr(rule, "le"))])
-            space[key] = FloatDistribution(value / _SCALED[name], most, log=True)
+            rules = type(settings.recipe).model_fields[name].metadata
+            least = max([value / _SCALED[name], *(rule.ge for rule in rules if hasattr(rule, "ge"))])
+            most = min([value * _SCALED[name], *(rule.le for rule in rules if hasattr(rule, "le"))])
+            space[key] = FloatDistribution(least, most, log=True)
         elif name in _COUNTS:
             space[key] = IntDistribution(max(value // 2, 1), 2 * value, log=True)
         elif name in _DOUBLED:

@@ -50,7 +50,7 @@ class Design(Schema):
     def _check_size(self) -> Self:
         count = math.prod(map(len, self.grid.values())) * (1 + sum(map(len, self.ablate.values())))
         if count > MAX_TRIALS:
-            raise ValueError(f"that makes {count:,} trials, and the limit is {MAX_TRIALS:,}")
+            raise ValueError(f"that makes too many trials; the limit is {MAX_TRIALS:,}")
         for key, values in (*self.grid.items(), *self.ablate.items()):
             if len(set(map(repr, values))) < len(values):
                 raise ValueError(f"{key} has a value twice")
