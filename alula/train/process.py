@@ -19,7 +19,7 @@ from alula.schema import Schema
 
 SUMMARY, LOG = "summary.json", "log.txt"
 _LOCK, _HOLDER = ".lock", "process.json"
-_MARKS = {"run.json": "train", "sweep.json": "sweep", "tune.json": "tune"}  # and the command that resumes each
+_MARKS = {"run.json": "train"} | {f"{name}.json": name for name in ("sweep", "tune", "codesign")}  # and its command
 _POLL_S = 0.05
 
 

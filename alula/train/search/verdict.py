@@ -44,9 +44,13 @@ class Result:
         return "not converged" if self.least_success < converged else None
 
     def beats(self, other: "Result") -> bool:
-        """On the same seeds: a one-sided, paired t-test of the logarithms, and a gain that is worth having."""
         if self.error or other.error:
             return not self.error
-        gains = [math.log(theirs / ours) for ours, theirs in zip(self.shortfalls_m, other.shortfalls_m, strict=True)]
-        doubt = stdtrit(len(gains) - 1, CONFIDENCE) * stdev(gains) / math.sqrt(len(gains))
-        return bool(fmean(gains) > max(doubt, -math.log(1 - LEAST_GAIN)))
+        return is_clear_gain(self.shortfalls_m, other.shortfalls_m)
+
+
+def is_clear_gain(ours: Sequence[float], theirs: Sequence[float]) -> bool:
+    """Of positive costs on the same seeds: a one-sided, paired t-test of the logarithms, and a gain worth having."""
+    gains = [math.log(their / our) for our, their in zip(ours, theirs, strict=True)]
+    doubt = stdtrit(len(gains) - 1, CONFIDENCE) * stdev(gains) / math.sqrt(len(gains))
+    return bool(fmean(gains) > max(doubt, -math.log(1 - LEAST_GAIN)))
