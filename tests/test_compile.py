@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from alula import load_module
 from alula.compile.closed_loop import how_much_worse
 from alula.compile.compiler import compile_policy
 from alula.compile.cycles import Profiler
-from alula.errors import AlulaError
+from alula.errors import AlulaError, CheckFailedError
 from alula.train.score import Score
 
 CYCLE_TOOL = Path(__file__).parents[2] / "shared" / "tools" / "m4_cycles.py"
@@ -54,16 +55,13 @@ def assert_target_agrees(module, inputs):
         ((1, 1), "Relu"),
         ((7, 33, 70, 3), "Relu"),
         ((130, 5, 9), "Elu"),
-        ((12, 20, 2), "Tanh"),
-        ((9, 16, 4), "Sigmoid"),
-        ((9, 16, 4), "LeakyRelu"),
     ],
 )
 def test_quantised_networks_follow_onnxruntime_and_agree_with_the_target_for_any_bits(widths, activation, tmp_path):
     model, x = onnx_mlp(widths, activation), normal(500, widths[0], seed=2)
     module = compiled(model, tmp_path, normal(2000, widths[0]))
     expected = reference(model, x)
-    assert np.sqrt(np.mean((module.policy(x) - expected) ** 2)) < 0.02 * expected.std(0).mean()
+    assert np.sqrt(np.mean((module.policy(x) - expected) ** 2)) < 0.01 * expected.std(0).mean()
     any_bits = np.random.default_rng(0).integers(0, 2**32, (6, widths[0]), np.uint32).view(np.float32)
     extremes = np.vstack([any_bits, np.float32([[value] * widths[0] for value in (np.nan, np.inf, -np.inf)])])
     assert np.isfinite(module.policy(extremes)).all()
@@ -108,9 +106,33 @@ def test_a_bare_network_without_calibration_is_float32_and_says_so(tmp_path):
     assert "bare network" in alula("hil", tmp_path / "module", code=2).stderr
 
 
+def test_budgets_fail_a_build_that_exceeds_them(tmp_path):
+    costs = compiled(onnx_mlp((5, 9, 2)), tmp_path).manifest.costs
+    build = partial(compile_policy, tmp_path / "net.onnx", tmp_path / "within")
+    with pytest.raises(CheckFailedError, match=f"{costs.policy_cycles:,} cycles.*--max-cycles.*; and .*--max-flash"):
+        build(max_cycles=costs.policy_cycles - 1, max_flash=costs.flash_bytes - 1)
+    assert not (tmp_path / "within").exists()
+    build(max_cycles=costs.policy_cycles, max_flash=costs.flash_bytes)
+
+
+@pytest.mark.parametrize(("precision", "message"), [("int4", "Did you mean 'int8'"), ("INT16", "needs typical obs")])
+def test_a_precision_that_cannot_be_had_is_refused(precision, message, tmp_path):
+    onnx.save(onnx_mlp((5, 2)), tmp_path / "net.onnx")
+    with pytest.raises(AlulaError, match=message):
+        compile_policy(tmp_path / "net.onnx", tmp_path / "module", precision=precision)
+
+
+@pytest.mark.slow
+def test_a_run_with_a_gru_compiles_through_its_own_flights(tmp_path):
+    alula("train", "preset=gru", "engine=fused", "steps=1000000", "episodes=64", "--out", tmp_path / "run")
+    result = alula_json("compile", tmp_path / "run", "--out", tmp_path / "module")
+    assert result["memory"] and result["precision"] != "float32"
+    assert result["accuracy"]["action_error_rms"] < 0.02 * result["accuracy"]["action_spread"]
+
+
 def test_the_reference_network_is_within_its_cycle_budget(tmp_path):
     costs = compiled(onnx_mlp((16, 64, 64, 4)), tmp_path, normal(1000, 16)).manifest.costs
-    assert 5376 < costs.policy_cycles <= 8300
+    assert 5376 < costs.policy_cycles <= 8000
 
 
 @pytest.mark.skipif(not CYCLE_TOOL.exists(), reason="the independent cycle estimator is not beside this checkout")

@@ -85,7 +85,11 @@ class RandomGraph:
 
     def cell(self, x, width):
         size, (op, gates, states) = self.width(), [("GRU", 3, "h"), ("LSTM", 4, "hc")][self.rng.integers(2)]
-        weights = self.weights(1, gates * size, width), self.weights(1, gates * size, size), self.weights(1, 2 * gates * size)
+        weights = (
+            self.weights(1, gates * size, width),
+            self.weights(1, gates * size, size),
+            self.weights(1, 2 * gates * size),
+        )
         form = {"linear_before_reset": int(self.rng.integers(2))} if op == "GRU" else {}
         sequence = self.node("Unsqueeze", x, [0])
         _, *renewed = self.node(op, sequence, *weights, "", *states, outputs=1 + len(states), hidden_size=size, **form)
@@ -149,7 +153,9 @@ def test_no_sum_can_overflow_whatever_the_weights(widths, exponents, alike, prec
         tensor.raw_data = (values * (weight_size if tensor.name[0] == "w" else bias_size)).astype("f4").tobytes()
     network = read_network(model)
     samples = (input_size * rng.choice([-1.0, 1.0], size=(20, network.inputs))).astype(np.float32)
-    program = quantise(network, dict.fromkeys(network.layers, precision), calibrate(network, samples[None], samples)).program
+    program = quantise(
+        network, dict.fromkeys(network.layers, precision), calibrate(network, samples[None], samples)
+    ).program
     for layer in (value for value in program.values if isinstance(value, IntegerDense)):
         for weights, bias in zip(layer.weight.tolist(), layer.bias.tolist(), strict=True):
             assert abs(bias) + 2**14 * sum(map(abs, weights)) < 2 ** (31 + layer.shift * (precision == "int16"))
@@ -170,7 +176,11 @@ def test_the_emulated_target_gives_the_references_bits_for_any_input(seed, tmp_p
     module.reset()
 
     program = fit(network, reference, precision, load_calibration(tmp_path / "seen.npy", network)).program
-    action, memory, state = target.allocate(bytes(4 * network.outputs)), target.allocate(bytes(4 * network.memory_size)), None
+    action, memory, state = (
+        target.allocate(bytes(4 * network.outputs)),
+        target.allocate(bytes(4 * network.memory_size)),
+        None,
+    )
     for observation in np.vstack([unseen[:4, 0], extremes(network.inputs), unseen[:2, 1]]):
         found = evaluate(program, observation[None], state)
         expected, state = found[program.action][0], found.get(program.next_memory)

@@ -109,6 +109,7 @@ def command(
             output=output,
             max_cycles=max_cycles,
             max_flash=max_flash,
+            only_job=True,
         )
         results.append(describe(manifest, out))
         for note in manifest.notes if as_json else ():

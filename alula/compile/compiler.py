@@ -1,6 +1,8 @@
 """From a run or an ONNX file to a module directory, which appears whole or not at all."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -40,7 +42,9 @@ def compile_policy(
     output: str | None = None,
     max_cycles: int | None = None,
     max_flash: int | None = None,
+    only_job: bool = False,
 ) -> Manifest:
+    """`only_job` says that this process will do nothing else, so TVM may load without its bridge to torch."""
     processor = find_target(target)
     if "crazyflie" in adapters and processor != "cortex-m4":
         raise AlulaError(f"A Crazyflie has a Cortex-M4, so its adapter cannot take --target {target}.")
@@ -81,7 +85,8 @@ def compile_policy(
         notes.append("It is in float32, because no --calibration was given.")
 
     with waiting(f"Compiling for {processor}"), atomic(out) as draft:
-        from alula.compile.emit import emit  # TVM loads only once the input is known to be good
+        with _hidden("torch") if only_job else nullcontext():
+            from alula.compile.emit import emit  # TVM loads only once the input is known to be good
 
         draft.mkdir()
         observations = np.concatenate(fitted.trials)
@@ -109,6 +114,18 @@ def compile_policy(
             notes=notes,
             flight=describe_flight(task, guarded_by) if task else None,
         )
+
+
+@contextmanager
+def _hidden(package: str) -> Iterator[None]:
+    """TVM imports torch if it can, which doubles the time that a bare network takes."""
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault(package, None)
+    try:
+        yield
+    finally:
+        if modules[package] is None:
+            del modules[package]
 
 
 def _load(source: Path) -> onnx.ModelProto:
