@@ -113,10 +113,9 @@ class Learning:
             show = stack.enter_context(progress_bar("Training", len(self.plan)))
             if run and not self.step:
                 self.save(run)
-            stop = False
+            stop, started, cpu_started = False, time.perf_counter(), time.process_time()
             while not (self.finished or stop):
                 engine = self.plan[self.progress.iterations][0].engine
-                started, cpu_started = time.perf_counter(), time.process_time()
                 metrics, stop, point_due = self._iterate(interrupted)
                 done = self.progress.iterations
                 if done in self._scored:
@@ -124,11 +123,12 @@ class Learning:
                     metrics |= self.validate(run, "final" if self.finished else None) if run else {}
                 elif run and done in self._early:
                     self.save(run)
-                seconds = self.progress.seconds
+                seconds, now, cpu_now = self.progress.seconds, time.perf_counter(), time.process_time()
                 self._update(
-                    seconds=seconds | {engine: seconds[engine] + time.perf_counter() - started},
-                    cpu_s=self.progress.cpu_s + time.process_time() - cpu_started,
+                    seconds=seconds | {engine: seconds[engine] + now - started},
+                    cpu_s=self.progress.cpu_s + cpu_now - cpu_started,
                 )
+                started, cpu_started = now, cpu_now
                 if log:
                     row = {"step": self.step, "engine": engine, "learn_s": sum(self.progress.seconds.values())}
                     log.add(row | metrics)

@@ -10,7 +10,7 @@ from alula.errors import AlulaError, StoppedError
 from alula.files import atomic, read_json, require_unused, write_json
 from alula.schema import Schema
 from alula.train.process import Claim
-from alula.train.search.launchers import Launcher
+from alula.train.search.launchers import Launcher, WorkersError
 from alula.train.search.pool import Pool
 
 Manifest = TypeVar("Manifest", bound=Schema)
@@ -37,7 +37,10 @@ def campaign(
             with atomic(directory) as draft:
                 write_json(draft / f"{command}.json", new_manifest)
                 claim.take(draft)
+        advice = f"To go on: alula {command} --resume {shlex.quote(str(directory))}"
         try:
             yield stack.enter_context(closing(Pool(directory, launcher)))
         except KeyboardInterrupt:
-            raise StoppedError(f"Stopped. To go on: alula {command} --resume {shlex.quote(str(directory))}") from None
+            raise StoppedError(f"Stopped. {advice}") from None
+        except WorkersError as error:
+            raise AlulaError(f"{error} {advice}") from None

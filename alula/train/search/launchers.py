@@ -22,6 +22,10 @@ _OUR_OPTIONS = ("export", "export-file", "array", "wrap", "output", "error")
 _SLURM_WORKERS, _SLURM_PATIENCE_S, _SQUEUE_PERIOD_S = 8, 60, 15
 
 
+class WorkersError(AlulaError):
+    """None could be started. The trials are not to blame."""
+
+
 class Where(Schema):
     workers: Annotated[int, Field(ge=1, le=4096)] | None = None
     slurm: bool = False
@@ -115,7 +119,7 @@ class Slurm:
             # By exec, which also drops submitit's signal handlers: at its time limit a worker just ends.
             job = executor.submit(os.execv, command[0], command)
         except submitit.core.utils.FailedJobError as error:
-            raise AlulaError(f"sbatch refused the job: {' '.join(str(error).split())}") from None
+            raise WorkersError(f"sbatch refused the job ({' '.join(str(error).split())}).") from None
         self._jobs[name], self._next_look_at = job.job_id, time.monotonic() + _SQUEUE_PERIOD_S
         return job.paths.stdout
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from alula.errors import AlulaError
 from alula.files import read_json, write_json
 from alula.train.process import last_line
-from alula.train.search.launchers import Launcher
+from alula.train.search.launchers import Launcher, WorkersError
 from alula.train.search.trials import Outcome, Places, Trial
 
 _FALSE_STARTS = 3  # in a row
@@ -66,7 +66,7 @@ class Pool:
             _, log = self._workers.pop(name)
             self._false_starts = 0 if self.places.worker(name).exists() else self._false_starts + 1
             if self._false_starts >= _FALSE_STARTS:
-                raise AlulaError(f"Workers end before they are ready. See {log}. {last_line(log)}".strip())
+                raise WorkersError(f"Workers end before they are ready. {log} ends: {last_line(log) or 'nothing'}.")
         while len(self._workers) < min(self._launcher.count, len(self._pending)):
             name = uuid.uuid4().hex[:8]
             slot = min(set(range(self._launcher.count)) - {slot for slot, _ in self._workers.values()})

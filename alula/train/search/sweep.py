@@ -122,7 +122,7 @@ def sweep(design: Design, out: Path, where: Where | None = None, claim: Claim | 
 def resume_sweep(directory: Path, where: Mapping[str, Any] = {}, claim: Claim | None = None) -> dict[str, Any]:
     """Stopped trials go on, and failed ones get another try. `where` changes the stored choice of workers."""
     manifest = read_manifest(Manifest, directory, "sweep")
-    chosen = Where.parse(merged(manifest.where.model_dump(), where), "Options")
+    chosen = Where.parse(manifest.where.model_dump() | dict(where), "Options")
     return _run(manifest.model_copy(update={"where": chosen}), directory, None, claim)
 
 

@@ -57,7 +57,7 @@ def resume_tuning(directory: Path, where: Mapping[str, Any] = {}, claim: Claim |
     manifest = read_manifest(Manifest, directory, "tune")
     if (directory / SUMMARY).exists():
         return read_json(directory / SUMMARY)
-    chosen = Where.parse(merged(manifest.where.model_dump(), where), "Options")
+    chosen = Where.parse(manifest.where.model_dump() | dict(where), "Options")
     return _run(manifest.model_copy(update={"where": chosen}), directory, None, claim)
 
 
