@@ -226,8 +226,8 @@ class MicroKernel:
         pairs, bias = padded(layer.coefficients[:, in_fours:], 2).astype("<i2"), layer.bias
         if shape.method == "winograd":
             bias = bias - (fours[..., :2].astype(np.int64) * fours[..., 2:]).sum(axis=(1, 2))
-        fours = fours[..., (2, 0, 3, 1) if shape.method == "winograd" else OVERLAP_ORDER].reshape(shape.rows, -1)
-        parts = bias.astype(f"<i{4 * shape.sum_words}")[:, None], fours, pairs
+        order = (2, 0, 3, 1) if shape.method == "winograd" else OVERLAP_ORDER
+        parts = bias.astype(f"<i{4 * shape.sum_words}"), fours[..., order], pairs
         words = np.hstack([np.frombuffer(part.tobytes(), "<i4").reshape(shape.rows, -1) for part in parts])
         return words[self._order[:, 0], self._order[:, 1]]
 

@@ -45,7 +45,7 @@ class Value:
             raise ValueError(f"{type(self).__name__} '{self.name}' is malformed: {otherwise}")
 
     def _require_arrays(self, dtype: str, size: int, *arrays: NDArray[Any] | None) -> None:
-        fit = all(array is None or (array.dtype, array.shape) == (dtype, (size,)) for array in arrays)
+        fit = all(array is None or (array.dtype.name, array.shape) == (dtype, (size,)) for array in arrays)
         self._require(fit, f"it needs {dtype} arrays of {size}")
 
 

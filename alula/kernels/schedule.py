@@ -72,7 +72,8 @@ class Scheduler:
                     self._take(word)
             if template:
                 self._lines.append(template.format(*(self._held.get(word, word) for word in words)))
-            self._free |= {self._held.pop(w) for w in set(words) if last_use.get(w) == index and w not in keep}
+            ended = {word for word in words if isinstance(word, Word) and last_use[word] == index} - set(keep)
+            self._free |= {self._held.pop(word) for word in ended}
         return self._lines + advance(STREAM, STREAM, self._offset), self._read
 
     def _take(self, word: Word) -> None:
