@@ -178,6 +178,7 @@ def test_every_candidate_is_exact_at_the_worst_inputs_and_fits_the_cache(method,
     )
     for columns, rows, result in ((2, 9, "sums"), (15, 37, "activations"), (64, 11, "rectified"), (135, 11, "sums")):
         layer = integer_dense(rng, Slice(x, 0, columns), rows, method, result)
+        layer = replace(layer, shift=16) if result != "sums" else layer
         for tiling in candidates(layer):
             results.append(Decode(copy := replace(layer), np.ones(rows, np.float32)))
             tilings[copy] = tiling

@@ -1,6 +1,6 @@
 """Find the cheapest precision for each layer at which the network passes its accuracy gate."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from alula.compile.accuracy import ArrayPolicy, Error, Policy, actions_of, significant
 from alula.compile.calibration import EPISODE_STEPS, calibrate, share_out
 from alula.compile.network import Network
-from alula.compile.quantise import WEIGHT_BYTES, Precision, Quantised, quantise
+from alula.compile.quantise import WEIGHT_BYTES, Precision, Quantised, overlap_choices, quantise
 from alula.errors import AlulaError, CheckFailedError
 from alula.firmware_bridge.cortex import FLASH_BYTES
 from alula.kernels.program import Floats, Program
@@ -120,16 +120,29 @@ def fit(
         )
     exact = None if precision == "float32" else calibrate(network, episodes, samples)
 
-    def tried(precisions: Precisions, steps: int = EPISODE_STEPS) -> tuple[Quantised, Floats, Error]:
-        result = quantise(network, precisions, exact)
+    def tried(
+        precisions: Precisions, steps: int = EPISODE_STEPS, overlapped: Collection[int] = ()
+    ) -> tuple[Quantised, Floats, Error]:
+        result = quantise(network, precisions, exact, overlapped)
         actions = actions_of(Policy(result), trials[:steps])
         return result, actions, Error.between(expected[:steps], actions)
+
+    def quickest(plain: tuple[Quantised, Floats, Error], limit: float) -> tuple[Quantised, Floats, Error]:
+        """With overlapped weights if those pass the action gate. Where flights decide, the last choice has more room."""
+        choices = overlap_choices(network, precisions) if plain[2].excess <= limit else []
+        for choice in choices:
+            found = tried(precisions, overlapped=choice)
+            if found[2].excess <= min(limit, 2.0 if choice is choices[-1] else 1.0):
+                return found
+        return plain
 
     precisions, faults = dict.fromkeys(network.layers, precision), []
     alone: dict[tuple[int, Precision], float] = {}  # the error that a layer causes when all others are in float32
     limit, scores = 1.0 if gate_actions else np.inf, dict[str, float]()
+    may_overlap = True
     while True:
-        result, actions, error = tried(precisions)
+        plain = tried(precisions)
+        result, actions, error = quickest(plain, limit) if may_overlap else plain
         integers = {key: each for key, each in precisions.items() if each != "float32"}
         if error.excess > limit and integers:
             worst = (
@@ -140,6 +153,9 @@ def fit(
             scores, fault = closed_loop.compare(Policy(result))
             if not fault:
                 break
+            if result is not plain[0]:
+                may_overlap = False
+                continue
             if not integers:
                 raise CheckFailedError(f"Even in float32 the policy flew worse: {fault}. No module was written.")
             faults.append(fault)

@@ -1,7 +1,7 @@
 """A float network as the back end's program, with each layer at a precision of its own."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -13,7 +13,7 @@ from alula.compile.network import FIRST_STEP, MEMORY, Dense, Elementwise, Networ
 from alula.compile.rounding import HEADROOM, Inputs, input_units
 from alula.compile.tables import apply_formula
 from alula.kernels.program import (
-    ACTIVATION_MAX,
+    ACTIVATION_BITS,
     WEIGHT_MAX,
     Concat,
     Constant,
@@ -26,12 +26,14 @@ from alula.kernels.program import (
     Slice,
     Sum,
     Value,
+    overlap,
     worst_sums,
 )
 
 Precision = Literal["int8", "int16", "float32"]
 WEIGHT_BYTES: dict[Precision, int] = {"int8": 1, "int16": 2, "float32": 4}
 _SEGMENTS: dict[Precision, int | None] = {"int8": 256, "int16": 1024, "float32": None}
+_LEAST_BITS = 12  # of activations
 _DIFFERENCE = (Term("operand"), Term("operand", value=1), Term("Sub", (0, 1)))
 
 
@@ -42,9 +44,43 @@ class Quantised:
     layers: list[tuple[Value, Array | float]]  # each dense layer's result, and what one count of it stands for
 
 
+def _stays_whole(network: Network, precisions: Mapping[int, Precision], vector: int) -> bool:
+    """A ReLU layer's result does, if only integer layers read it, and nothing else with it."""
+    if precisions.get(vector, "float32") == "float32" or network.layers[vector].activation != RELU:
+        return False
+    readers = [(number, step.source) for number, step in enumerate(network.steps, FIRST_STEP)]
+    readers += [(-1, network.action), (-1, network.next_memory)]
+    return all(
+        len(spans) == 1 and precisions.get(number, "float32") != "float32"
+        for number, spans in readers
+        if any(span.vector == vector for span in spans)
+    )
+
+
+def _overlap_bits(network: Network, precisions: Mapping[int, Precision], layer: Dense) -> int:
+    """What overlapped weights of typical size leave a layer's inputs, so that its sums still fit."""
+    signed = not _stays_whole(network, precisions, layer.source[0].vector)
+    return min(int(18.7 - signed - math.log2(layer.weight.shape[1])), ACTIVATION_BITS)
+
+
+def overlap_choices(network: Network, precisions: Mapping[int, Precision]) -> list[frozenset[int]]:
+    """Sets of layers that would be quicker with overlapped weights, the boldest first.
+
+    The second spares what is encoded from floats, whose range outliers often set. A small gain is not worth a trial.
+    """
+    layers = network.layers
+    able = [key for key in layers if precisions[key] == "int8"]
+    able = [key for key in able if _overlap_bits(network, precisions, layers[key]) >= _LEAST_BITS]
+    hidden = [key for key in able if _stays_whole(network, precisions, layers[key].source[0].vector)]
+    least = sum(layer.weight.size for layer in layers.values()) / 4
+    choices = dict.fromkeys(map(frozenset, (able, hidden)))
+    return [choice for choice in choices if choice and sum(layers[key].weight.size for key in choice) >= least]
+
+
 class _Lowering:
-    def __init__(self, network: Network, precisions: Mapping[int, Precision]) -> None:
+    def __init__(self, network: Network, precisions: Mapping[int, Precision], overlapped: Collection[int]) -> None:
         self.network, self.precisions = network, precisions
+        self.overlapped = {key: _overlap_bits(network, precisions, network.layers[key]) for key in overlapped}
         self.observation = Input("observation", network.inputs)
         self.memory = Input("memory", network.memory_size) if network.memory_size else None
         self.values: dict[int, Value] = dict(enumerate([self.observation, self.memory or self.observation]))
@@ -73,17 +109,7 @@ class _Lowering:
         sums = FloatDense(source, layer.weight.astype("f4"), bias.astype("f4"), name=layer.name)
         return apply_formula(layer.activation, [sums], None, layer.name)
 
-    def _stays_whole(self, vector: int, layer: Dense) -> bool:
-        """A ReLU layer's result does, if only integer layers read it, and nothing else with it."""
-        readers = [(number, step.source) for number, step in enumerate(self.network.steps, FIRST_STEP)]
-        readers += [(-1, self.network.action), (-1, self.network.next_memory)]
-        return layer.activation == RELU and all(
-            len(spans) == 1 and self.precisions.get(number, "float32") != "float32"
-            for number, spans in readers
-            if any(span.vector == vector for span in spans)
-        )
-
-    def _encoded(self, layer: Dense, inputs: Array) -> tuple[Value, Array, Array]:
+    def _encoded(self, layer: Dense, inputs: Array, bits: int) -> tuple[Value, Array, Array]:
         """The layer's input in counts, with their unit and their zero."""
         source, (vector, start, stop), centre = self.joined(layer.source), layer.source[0], np.zeros(inputs.shape[1])
         if vector in self.units:
@@ -91,18 +117,22 @@ class _Lowering:
         low, high = inputs.min(axis=0), inputs.max(axis=0)
         if (np.abs(high + low) > 3 * (high - low)).any():  # centring takes cycles, so it must gain two bits
             centre = ((high + low) / 2).astype("f4")
-        scale = (1 / input_units(inputs - centre, layer.weight)).astype("f4")
-        return (
-            Encode(source, scale, centre.astype("f4") if centre.any() else None, name=layer.name),
-            1 / scale.astype(float),
-            centre,
-        )
+        scale = (1 / input_units(inputs - centre, layer.weight, 2**bits - 1)).astype("f4")
+        encoded = Encode(source, scale, centre.astype("f4") if centre.any() else None, bits, name=layer.name)
+        unit = 1 / scale.astype(float)
+        return encoded, unit, centre + unit / 2  # it rounds down
 
     def integer_layer(self, vector: int, layer: Dense, inputs: Array, sums: Array) -> tuple[Value, Dense]:
         """`inputs` come from the rounded layers before it. `sums` are what the exact network has."""
         precision = self.precisions[vector]
-        largest, stays_whole = WEIGHT_MAX[8 * WEIGHT_BYTES[precision]], self._stays_whole(vector, layer)
-        source, unit, centre = self._encoded(layer, inputs)
+        largest, stays_whole = (
+            WEIGHT_MAX[8 * WEIGHT_BYTES[precision]],
+            _stays_whole(self.network, self.precisions, vector),
+        )
+        readers = [bits for key, bits in self.overlapped.items() if self.network.layers[key].source[0].vector == vector]
+        overlapped, bits = vector in self.overlapped, min(readers, default=ACTIVATION_BITS)
+        parts, most_counts = 256 if overlapped else 1, 2**bits - 1  # a sum counts in such parts of a weight's step
+        source, unit, centre = self._encoded(layer, inputs, self.overlapped.get(vector, ACTIVATION_BITS))
         samples = Inputs((inputs - centre) / unit)
         weight = layer.weight * unit + samples.correction(sums - layer.sums(inputs))
 
@@ -111,21 +141,21 @@ class _Lowering:
             return bias
 
         # Past this step a row's sums would saturate. A neuron that calibration rarely woke may wake in flight.
-        finest = np.abs(weight).max(axis=1) / largest + 1e-30
+        finest = np.abs(weight).max(axis=1) / largest / parts + 1e-30
         least_step, shift = np.full(len(weight), 1e-30), 0
         if stays_whole:
             top = np.maximum(sums.max(axis=0), 0) + (HEADROOM - 1) * np.ptp(sums, axis=0) / 2
-            needs = np.log2(np.maximum(top / ACTIVATION_MAX / finest, 1))
-            shift = min(math.ceil(min(needs.max(), np.median(needs) + 2)), 24)
-            least_step += top / ACTIVATION_MAX / 2**shift
+            shift = samples.best_shift(finest, top / most_counts, parts)
+            least_step += top / most_counts / 2**shift
         elif precision == "int16":
             shift = (weight.shape[1] * 2**15).bit_length() - 15
         room = 2 ** (31 + shift * (precision == "int16"))
-        least_step = np.maximum(least_step, 1.1 * worst_sums(weight, bias_for(weight)) / room)
+        least_step = np.maximum(least_step, 1.1 * worst_sums(weight, bias_for(weight), source.limits) / room)
         while True:
-            whole, step = samples.round(weight, least_step, largest)
+            stored, step = samples.round(weight, parts * least_step, largest, overlapped)
+            whole, step = overlap(stored.astype(int)).astype(float) if overlapped else stored, step / parts
             bias = np.round(bias_for(whole * step[:, None]) / step)
-            if not (overflows := worst_sums(whole, bias + 2**shift // 2) >= room).any():
+            if not (overflows := worst_sums(whole, bias + 2**shift // 2, source.limits) >= room).any():
                 break
             least_step = np.where(overflows, 2 * step, least_step)
 
@@ -133,7 +163,7 @@ class _Lowering:
         rounded = replace(layer, weight=real, bias=bias * step - real @ centre)
         result: Literal["rectified", "sums"] = "rectified" if stays_whole else "sums"
         biases = bias.astype(np.int64) + 2**shift // 2
-        value = IntegerDense(source, whole.astype(precision), biases, shift, result, name=layer.name)
+        value = IntegerDense(source, stored.astype(precision), biases, shift, result, bits, overlapped, name=layer.name)
         if stays_whole:
             self.units[vector] = step * 2**shift
             return value, rounded
@@ -141,9 +171,14 @@ class _Lowering:
         return apply_formula(layer.activation, [decoded], _SEGMENTS[precision], layer.name), rounded
 
 
-def quantise(network: Network, precisions: Mapping[int, Precision], exact: list[Array] | None = None) -> Quantised:
+def quantise(
+    network: Network,
+    precisions: Mapping[int, Precision],
+    exact: list[Array] | None = None,
+    overlapped: Collection[int] = (),
+) -> Quantised:
     """`exact` is the network's run on calibration data. A layer that `precisions` does not name stays in float32."""
-    lowering, steps = _Lowering(network, precisions), list[Step]()
+    lowering, steps = _Lowering(network, precisions, overlapped), list[Step]()
     vectors = exact[: MEMORY + 1] if exact else []
     last_integer = max((vector for vector, each in precisions.items() if each != "float32"), default=0)
     precision: Precision = "float32"

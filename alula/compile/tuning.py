@@ -10,7 +10,7 @@ from alula.firmware_bridge.module import C_DIRECTORY
 from alula.kernels.matrix import Dense, candidates
 from alula.kernels.microkernel import Shape, Tiling
 from alula.kernels.network import network_function, trial_function
-from alula.kernels.program import IntegerDense, Program, Value
+from alula.kernels.program import PAIRED_SHIFT, IntegerDense, Program, Value
 from alula.kernels.tir import Function
 from alula.toolchain import zig
 
@@ -39,7 +39,7 @@ def choose_tilings(program: Program) -> dict[Value, Tiling]:
 def _kind(layer: Dense) -> Hashable:
     """Layers of one kind take the same cycles."""
     if isinstance(layer, IntegerDense):
-        return Shape.of(layer)._replace(shift=min(layer.shift, 1))
+        return Shape.of(layer)._replace(shift=layer.shift if layer.shift in (0, PAIRED_SHIFT) else 1)
     return layer.weight.shape
 
 

@@ -39,7 +39,9 @@ class Conversion:
     def tables(self) -> dict[str, Floats]:
         arrays = [self.decode.scale] if self.decode else []
         arrays += (
-            [array for array in (self.encode.centre, self.encode.scale) if array is not None] if self.encode else []
+            [array for array in (self.encode.centre, self.encode.fine_scale) if array is not None]
+            if self.encode
+            else []
         )
         blocks = [array[first : first + _BLOCK] for first in range(0, self.source.size, _BLOCK) for array in arrays]
         tables = {STREAM: np.concatenate(blocks)} if blocks else {}
@@ -70,11 +72,11 @@ class Conversion:
         if not self.encode:
             return [*lines, f"vstm {OUTPUTS}!, {values}"]
         lines += combine("vsub") if self.encode.centre is not None else []
-        lines += combine("vmul") + [f"vcvt.s16.f32 s{k}, s{k}, #0" for k in range(count)]  # saturates; NaN gives zero
+        lines += combine("vmul") + [f"vcvt.s32.f32 s{k}, s{k}" for k in range(count)]  # saturates; NaN gives zero
         for k in range(0, count, 2):
-            pair = k + 1 < count
-            lines += [f"vmov r3, s{k}", *([f"vmov r4, s{k + 1}", "pkhbt r3, r3, r4, lsl #16"] if pair else [])]
-            lines += [f"ssat16 r3, #{self.encode.bits + 1}, r3", f"{'str' if pair else 'strh'} r3, [{OUTPUTS}], #4"]
+            lines += [f"vmov r3, s{k}", *[f"vmov r4, s{k + 1}"] * (k + 1 < count), "pkhtb r3, r4, r3, asr #16"]
+            store = "str" if k + 1 < count else "strh"
+            lines += [f"ssat16 r3, #{self.encode.bits + 1}, r3", f"{store} r3, [{OUTPUTS}], #4"]
         return lines
 
 

@@ -19,7 +19,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from alula.kernels.program import OVERLAP_ORDER, IntegerDense
+from alula.kernels.program import OVERLAP_ORDER, PAIRED_SHIFT, IntegerDense
 from alula.kernels.schedule import (
     INPUTS,
     REGISTERS,
@@ -197,22 +197,23 @@ class MicroKernel:
                 code.append((f"vmov {{0}}, {PARKING[use]}", (register,)))
             return self._pinned.get(use, register)
 
-        outputs, (low, high) = fetch("outputs", Word()), shape.limits
-        correction = fetch("correction", self._pinned["scratch"]) if shape.method == "winograd" else None
-        for total in sums:
-            shift = shape.shift
-            if correction:
-                code.append(("add {0}, {1}", (*total, correction)))
-            if len(total) == 2:
-                code += [(f"lsr {{0}}, {{0}}, #{shift}", total), (f"orr {{0}}, {{0}}, {{1}}, lsl #{32 - shift}", total)]
-                shift = 0
-            if high >= 2**15:
-                code += [(f"asr {{0}}, {{0}}, #{shift}", total[:1])] * bool(shift)
-                code.append(("str {0}, [{1}], #4", (total[0], outputs)))
-            else:
-                saturate = f"{'s' if low else 'u'}sat {{0}}, #{(high - low).bit_length()}, {{0}}"
-                code.append((saturate + f", asr #{shift}" * bool(shift), total[:1]))
-                code.append(("strh {0}, [{1}], #2", (total[0], outputs)))
+        outputs, (low, high), shift = fetch("outputs", Word()), shape.limits, shape.shift
+        if shape.method == "winograd":
+            correction = fetch("correction", self._pinned["scratch"])
+            code += [("add {0}, {1}", (total, correction)) for (total,) in sums]
+        if shape.sum_words == 2:
+            narrow = f"lsr {{0}}, {{0}}, #{shift}", f"orr {{0}}, {{0}}, {{1}}, lsl #{32 - shift}"
+            code, shift = code + [(line, halves) for halves in sums for line in narrow], 0
+        totals, saturate, bits = [words[0] for words in sums], "ssat" if low else "usat", (high - low).bit_length()
+        if bits == 32:
+            ending = [f"asr {{0}}, {{0}}, #{shift}"] * bool(shift) + ["str {0}, [{1}], #4"]
+        else:
+            ending = [f"{saturate} {{0}}, #{bits}, {{0}}" + f", asr #{shift}" * bool(shift), "strh {0}, [{1}], #2"]
+            paired = "pkhtb {0}, {1}, {0}, asr #16", f"{saturate}16 {{0}}, #{bits}, {{0}}", "str {0}, [{2}], #4"
+            while shift == PAIRED_SHIFT and self._tiling.rows % 2 == 0 and len(totals) > 1:
+                first, second, *totals = totals
+                code += [(line, (first, second, outputs)) for line in paired]
+        code += [(line, (total, outputs)) for total in totals for line in ending]
         return code + [(f"vmov {PARKING['outputs']}, {{0}}", (outputs,))] * isinstance(outputs, Word)
 
     def stream(self, layer: IntegerDense) -> NDArray[np.int32]:

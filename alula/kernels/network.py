@@ -12,12 +12,14 @@ from alula.kernels.matrix import PLAIN, Dense, Place, blocks, clamped, plain_int
 from alula.kernels.microkernel import OUTPUTS, Tiling
 from alula.kernels.placement import MARK, Placement
 from alula.kernels.program import (
+    FRACTION_BITS,
     SEGMENT_BITS,
     Concat,
     Constant,
     Decode,
     Encode,
     FloatDense,
+    Floats,
     IntegerDense,
     Map,
     Program,
@@ -134,7 +136,7 @@ class _Lowering:
             return self.constants(value.values, first, count)
         return [self.function.let(self.places[value].at(first + k)) for k in range(count)]
 
-    def constants(self, values: Any, first: Expr, count: int) -> list[Expr]:
+    def constants(self, values: Floats, first: Expr, count: int) -> list[Expr]:
         function, bits = self.function, values.view(np.uint32)
         if (bits == bits[0]).all():
             return [function.constant("float32", int(bits[0]))] * count
@@ -150,17 +152,18 @@ class _Lowering:
             ports = dict(zip(value.ports, sources, strict=True))
             return [self.apply(value, {port: items[k] for port, items in ports.items()}) for k in range(count)]
         (x,) = sources
+
+        def combined(operation: Any, items: list[Expr], constants: Floats) -> list[Expr]:
+            return [let(operation(*pair)) for pair in zip(items, self.constants(constants, first, count), strict=True)]
+
         match value:
             case Decode():
-                x = [let(tirx.Cast("float32", item)) for item in x]
-                return [
-                    let(item * scale) for item, scale in zip(x, self.constants(value.scale, first, count), strict=True)
-                ]
+                return combined(tirx.Mul, [let(tirx.Cast("float32", item)) for item in x], value.scale)
             case Encode():
-                if value.centre is not None:
-                    x = [let(a - b) for a, b in zip(x, self.constants(value.centre, first, count), strict=True)]
-                x = [let(a * b) for a, b in zip(x, self.constants(value.scale, first, count), strict=True)]
-                return [tirx.Cast("int16", self.whole(item, *value.limits)) for item in x]
+                x = combined(
+                    tirx.Mul, x if value.centre is None else combined(tirx.Sub, x, value.centre), value.fine_scale
+                )
+                return [tirx.Cast("int16", self.whole(item, *value.limits, FRACTION_BITS)) for item in x]
             case Table():
                 half, table = len(value.lines) // 2, function.constant_array(value.lines)
                 at = [2 * (self.whole(item, -half, half - 1, SEGMENT_BITS) + half) for item in x]
@@ -174,7 +177,7 @@ class _Lowering:
         self.function.inline(value.law, lambda port, _: operands[port], lambda _port, _, y: results.append(y))
         return results[0] if results else operands["y"]
 
-    def whole(self, x: Expr, low: int, high: int, shift: int = 0) -> Expr:
+    def whole(self, x: Expr, low: int, high: int, shift: int) -> Expr:
         """int(x) >> shift, within the limits. NaN gives zero."""
         function = self.function
         if function.is_thumb:  # the processor's own conversion does so

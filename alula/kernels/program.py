@@ -24,7 +24,8 @@ WEIGHT_MAX = {8: 127, 16: 32767}  # by bits
 ACTIVATION_BITS = 14  # and a sign
 ACTIVATION_MIN, ACTIVATION_MAX = -(2**ACTIVATION_BITS), 2**ACTIVATION_BITS - 1
 OVERLAP_ORDER = (0, 2, 1, 3)  # in which each four columns lie in memory
-SEGMENT_BITS = 8
+PAIRED_SHIFT = 16  # after which a Cortex-M can saturate and store two results at once
+SEGMENT_BITS, FRACTION_BITS = 8, 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -153,7 +154,7 @@ class FloatDense(Value):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Encode(Value):
-    """Floats to activations: (x - centre) * scale, saturated, then cut towards zero. NaN gives zero."""
+    """Floats to activations: int((x - centre) * fine_scale) >> FRACTION_BITS, saturated. NaN gives zero."""
 
     source: Value
     scale: Floats
@@ -164,6 +165,11 @@ class Encode(Value):
         self._require(self.source.dtype == "float32", "it takes floats")
         self._require_arrays("float32", self.source.size, self.scale, self.centre)
         self._define(self.source.size, "int16", self.source, limits=(-(2**self.bits), 2**self.bits - 1))
+
+    @property
+    def fine_scale(self) -> Floats:
+        """The shift then rounds down, which a bias can make up for. Cutting towards zero would double the error."""
+        return self.scale * np.float32(2**FRACTION_BITS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from alula.kernels.graph import Graph
 from alula.kernels.program import (
+    FRACTION_BITS,
     SEGMENT_BITS,
     Concat,
     Constant,
@@ -48,8 +49,9 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
 }
 
 
-def _whole(x: Array, low: int, high: int) -> Array:
-    return np.nan_to_num(x).clip(low, high).astype(np.int64)
+def _whole(x: Array, low: int, high: int, shift: int = 0) -> Array:
+    """int(x) >> shift, within the limits. NaN gives zero."""
+    return np.nan_to_num(x).clip(low << shift, high << shift).astype(np.int32) >> shift
 
 
 def _run_law(law: Graph, operands: Mapping[str, Array]) -> Array:
@@ -79,12 +81,13 @@ def _compute(value: Value, *sources: Array) -> Array:
             found = sum(x.T, np.zeros(len(x), np.float32))[:, None]
         case Table():
             half = len(value.lines) // 2
-            lines = value.lines[(_whole(x, -half << SEGMENT_BITS, (half << SEGMENT_BITS) - 1) >> SEGMENT_BITS) + half]
+            lines = value.lines[_whole(x, -half, half - 1, SEGMENT_BITS) + half]
             found = lines[..., 0] * x + lines[..., 1]
         case FloatDense():
             found = sum((column[:, None] * w for column, w in zip(x.T, value.weight.T, strict=True)), value.bias)
         case Encode():
-            found = _whole((x if value.centre is None else x - value.centre) * value.scale, *value.limits)
+            offsets = x if value.centre is None else x - value.centre
+            found = _whole(offsets * value.fine_scale, *value.limits, FRACTION_BITS)
         case IntegerDense():  # doubles hold these sums exactly, and multiply far faster than integers
             products = x.astype(np.float64) @ value.coefficients.T.astype(np.float64)
             found = ((products.astype(np.int64) + value.bias) >> value.shift).clip(*value.limits)

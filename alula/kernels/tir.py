@@ -56,7 +56,6 @@ class Function:
         self._c_parameters: list[str] = []
         self._c_prologue = ""
         self._body: list[Expr] = []
-        self._routines: dict[tuple[str, ...], str] = {}
         self._tables: dict[tuple[str, bytes], str] = {}
         self._names = 0
 
@@ -135,18 +134,6 @@ class Function:
             self.preamble += f'@{name}_data = internal constant [{values.nbytes} x i8] c"{escaped}", align 4\n'
             self.preamble += f"define ptr @{name}() alwaysinline nounwind {{ ret ptr @{name}_data }}\n"
         return name
-
-    def call_assembly(self, lines: Sequence[str], pointers: Sequence[Expr]) -> None:
-        """Call a Thumb routine. It is module-level assembly because TVM inlines every function that it imports."""
-        if tuple(lines) not in self._routines:
-            name = self._routines[tuple(lines)] = self._fresh(f"{self.name}_kernel")
-            header = [".text", ".syntax unified", ".thumb", ".balign 4", ".thumb_func", f"{name}:"]
-            self.preamble += "".join(f'module asm "{line}"\n' for line in (*header, *lines))
-            arguments = ", ".join(f"ptr %p{index}" for index in range(len(pointers)))
-            self.preamble += f"declare void @{name}({arguments}) nounwind\n"
-            self.preamble += f"define i32 @call_{name}({arguments}) nounwind {{\n"
-            self.preamble += f"  call void @{name}({arguments})\n  ret i32 0\n}}\n"
-        self.add(tirx.Evaluate(tirx.call_extern("int32", f"call_{self._routines[tuple(lines)]}", *pointers)))
 
     def assembly(
         self,
