@@ -18,10 +18,11 @@ _PRECISIONS = {
 
 
 def _layer_table(manifest: "Manifest") -> list[str]:
-    rows = [["Layer", "Size", "Weights", "Spread", "Error: float", "quantised", "compiled"]]
+    rows = [["Layer", "Size", "Weights", "Cycles", "Spread", "Error: float", "quantised", "compiled"]]
     for layer in manifest.layers:
         figures = layer.spread, layer.float_error, layer.quantised_error, layer.compiled_error
-        rows.append([layer.name, f"{layer.inputs}x{layer.outputs}", layer.precision, *(f"{x:.2g}" for x in figures)])
+        size, cycles = f"{layer.inputs}x{layer.outputs}", f"{layer.cycles or 0:,}"
+        rows.append([layer.name, size, layer.precision, cycles, *(f"{x:.2g}" for x in figures)])
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
 

@@ -12,7 +12,7 @@ import onnx
 
 from alula.compile.accuracy import onnxruntime_actions
 from alula.compile.calibration import load_calibration
-from alula.compile.costs import measure_costs
+from alula.compile.costs import cycles_by_layer, measure_costs
 from alula.compile.fit import fit, require_room
 from alula.compile.onnx_ports import find_ports
 from alula.compile.onnx_reader import load_onnx, read_network
@@ -94,7 +94,8 @@ def compile_policy(
         host = HostBuild(draft)
         fitted.require_same_bits(host.policy)
         host.forget()
-        costs = measure_costs(draft, host, task, observations[:2])
+        costs, call = measure_costs(draft, host, task, observations[:2])
+        cycles = cycles_by_layer(fitted.program, call, [layer["name"] for layer in fitted.layers])
         _require_within_budget(costs, max_cycles, max_flash, fitted.notes)
         if task:
             for adapter in set(adapters):
@@ -110,7 +111,7 @@ def compile_policy(
             checkpoint=checkpoint,
             costs=costs,
             accuracy=fitted.accuracy,
-            layers=fitted.layers,
+            layers=[layer | {"cycles": count} for layer, count in zip(fitted.layers, cycles, strict=True)],
             notes=notes,
             flight=describe_flight(task, guarded_by) if task else None,
         )

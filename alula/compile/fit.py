@@ -128,7 +128,7 @@ def fit(
         return result, actions, Error.between(expected[:steps], actions)
 
     def quickest(plain: tuple[Quantised, Floats, Error], limit: float) -> tuple[Quantised, Floats, Error]:
-        """With overlapped weights if those pass the action gate. Where flights decide, the last choice has more room."""
+        """With overlapped weights if they pass the action gate. Where flights decide, the last choice has room."""
         choices = overlap_choices(network, precisions) if plain[2].excess <= limit else []
         for choice in choices:
             found = tried(precisions, overlapped=choice)

@@ -51,6 +51,7 @@ class LayerReport(Schema):
     float_error: float
     quantised_error: float
     compiled_error: float | None
+    cycles: int | None = None  # with its activation, and the encoding of its input
 
 
 class Flight(Schema):
