@@ -93,7 +93,8 @@ class _Walk:
     def __init__(self, file: MissionFile, origin: Place | None, home_w: Point, *, on_site: bool) -> None:
         self._file, self._origin, self._home_w, self._on_site = file, origin, home_w, on_site
         self._legs: list[Leg] = []
-        self._here_w, self._speed_m_s, self._heading_rad = home_w, None, math.nan
+        self._here_w, self._heading_rad = home_w, math.nan
+        self._speed_m_s: float | None = None
         self._takeoff_m: float | None = None
         self._lands = False
         self._jumps_left: dict[int, int] = {}
