@@ -25,7 +25,6 @@ from alula.field.preflight import preflight
 from alula.field.props_off import CONFIRMATION, props_off
 from alula.field.px4_setup import px4_set_up
 from alula.firmware_bridge.manifest import read_manifest, write_manifest
-from alula.vehicle.importers.autopilots import read_parameters
 
 REAL = Path(__file__).parents[2] / "shared/data/params"
 real = pytest.mark.skipif(not REAL.is_dir(), reason="the real parameter files are not in ../shared/data")
@@ -100,8 +99,8 @@ def test_a_real_vehicle_passes_once_the_fixes_are_made(stack, name, source, refu
     )
     report(directory, "1", offboard=True)
     text, vehicle = (REAL / name).read_text(), stack(X500)
-    whole = set(re.findall(r"(\w+)\t\S+\t6$", text, re.MULTILINE))
-    vehicle.parameters = {key: int(v) if key in whole else v for key, v in read_parameters(text, REAL).items()}
+    rows = re.findall(r"^(?:1\t1\t)?(\w+)[\t,]([-\d.]+)(\t6)?", text, re.MULTILINE)
+    vehicle.parameters = {key: int(value) if whole else float(value) for key, value, whole in rows}
     vehicle.gps_fix = True
     found = failures(vehicle, directory)
     assert set(found) == refused

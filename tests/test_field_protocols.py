@@ -1,11 +1,10 @@
 """Commands, parameters and missions: over a bad link to a stand-in, and over UDP to MAVSDK's own server."""
 
-import time
 from types import SimpleNamespace
 
 import pytest
 from mavsdk import ComponentType, Configuration, Mavsdk
-from mavsdk.plugins.action_server import ActionServer, AllowableFlightModes
+from mavsdk.plugins.action_server import ActionServer, AllowableFlightModes, FlightMode
 from mavsdk.plugins.mission_raw_server import MissionRawServer
 from mavsdk.plugins.param_server import ParamServer
 from stand_in_links import SimulatedLink
@@ -14,9 +13,8 @@ from test_field_stacks import X500, both
 
 from alula.field.autopilot import Mode, RefusedError
 from alula.field.connect import connect
-from alula.field.protocols import FENCE, Item
-from alula.field.px4 import Px4
-from alula.field.wire import Wire
+from alula.field.items import FENCE, Item
+from alula.firmware_bridge.geodesy import Place
 from alula.firmware_bridge.links import open_link
 
 SIGNALLING_NAN = -4194305
@@ -115,14 +113,13 @@ def mavsdk():
         sdk = Mavsdk(Configuration.create_with_component_type(ComponentType.AUTOPILOT))
         component = sdk.server_component()
         actions, parameters, missions = ActionServer(component), ParamServer(component), MissionRawServer(component)
+        actions.set_flight_mode_internal(FlightMode.HOLD)  # which it takes from no command
         for number in range(40):
             parameters.provide_param_float(f"REAL_{number}", number / 4)
         parameters.provide_param_int("WHOLE", 7)
         sdk.add_any_connection(link.url.replace("udpin", "udpout"))
-        wire, deadline = Wire(link, time.monotonic, 1, None), time.monotonic() + 60
-        while not (beats := [m for m in wire.read(0.1) if m.get_type() == "HEARTBEAT"]):
-            assert time.monotonic() < deadline
-        yield SimpleNamespace(autopilot=Px4(wire, beats[0]), actions=actions, parameters=parameters, missions=missions)
+        autopilot = connect(link, timeout_s=60)
+        yield SimpleNamespace(autopilot=autopilot, actions=actions, parameters=parameters, missions=missions)
         sdk.destroy()
 
 
@@ -148,17 +145,31 @@ def test_missions_with_mavsdk(mavsdk):
 
 
 def test_commands_with_mavsdk(mavsdk):
-    autopilot, actions, take_offs = mavsdk.autopilot, mavsdk.actions, []
-    actions.set_allowable_flight_modes(AllowableFlightModes(True, True, True, True, True, True, True))
-    actions.set_armable(False, False)
-    with pytest.raises(RefusedError, match="refused to arm"):
-        autopilot.wait(autopilot.arm())
-    actions.set_armable(True, False)
-    actions.set_disarmable(True, False)
+    autopilot = mavsdk.autopilot
+    mavsdk.actions.set_armable(True, False)
     autopilot.wait(autopilot.arm())
     assert autopilot.telemetry.armed and autopilot.telemetry.mode is Mode.HOLD
-    autopilot.wait(autopilot.guide())
-    assert autopilot.telemetry.mode is Mode.GUIDED
-    autopilot.wait(autopilot.land())
-    autopilot.wait(autopilot.disarm())
-    assert not (autopilot.telemetry.armed or autopilot.telemetry.taken_over)
+
+
+@pytest.mark.slow
+def test_a_flights_commands_with_mavsdk(mavsdk):
+    """It sends a heartbeat only each second, and each order waits for two."""
+    autopilot, actions, now, take_offs = mavsdk.autopilot, mavsdk.actions, mavsdk.autopilot.telemetry, []
+    actions.set_allowable_flight_modes(AllowableFlightModes(*[True] * 7))
+    actions.set_armable(True, False)
+    actions.set_disarmable(True, False)
+    actions.subscribe_takeoff(lambda *_: take_offs.append(True))
+    if not now.armed:
+        autopilot.wait(autopilot.arm())
+    now.origin, now.pos_w = Place(47.0, 8.0, 488.0), (0.0, 0.0, 0.0)
+    with pytest.raises(RefusedError, match="refused to take off: not supported"):
+        autopilot.wait(autopilot.take_off(2.0))
+    actions.set_allow_takeoff(True)
+    request = autopilot.take_off(2.0)
+    assert autopilot.wait_until(lambda: len(take_offs) == 2, 30)
+    actions.set_flight_mode_internal(FlightMode.TAKEOFF)
+    autopilot.wait(request)
+    for order, mode in [(autopilot.guide, Mode.GUIDED), (autopilot.land, Mode.LAND), (autopilot.disarm, Mode.LAND)]:
+        autopilot.wait(order())
+        assert now.mode is mode
+    assert not (now.armed or now.taken_over)

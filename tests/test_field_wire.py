@@ -115,7 +115,7 @@ def test_noise_and_cuts_cost_no_sound_frame(noises, size):
     frames = [battery(sender(seq=n), n) for n in range(4)]
     old.seq = 4
     frames.append(old.sys_status_encode(0, 0, 0, 0, 0, 0, 4, *[0] * 6).pack(old))
-    data = b"".join(noise + frames[0][:15] + frame for noise, frame in zip(noises, frames, strict=True)) + bytes(300)
+    data = b"".join(noise + frames[1][:15] + frame for noise, frame in zip(noises, frames, strict=True)) + bytes(300)
     wire = Wire(Pieces(data[at : at + size] for at in range(0, len(data), size)), time.monotonic, 1, None)
     assert [m.battery_remaining for m in wire.read(0) + wire.read(0)] == list(range(5))
 
@@ -134,7 +134,8 @@ def test_any_message_with_any_content_is_survived(tmp_path):
     for kind in [*mavlink.mavlink_map.values()] * 3:
         fill = chance.choice([b"\xff" * 255, b"\x00\x00\x80\x7f" * 64, chance.randbytes(255)])
         vehicle.mav.seq = (vehicle.mav.seq + 1) % 256
-        packet = kind.__new__(kind)._pack(vehicle.mav, kind.crc_extra, fill[: kind.unpacker.size])
+        blank = mavlink.MAVLink_message(kind.id, kind.msgname)
+        packet = blank._pack(vehicle.mav, kind.crc_extra, fill[: kind.unpacker.size])
         link.inject(bytes(packet))
         autopilot.poll(0.0)
     pause(autopilot, 1)
@@ -217,7 +218,6 @@ def test_the_log_is_read_by_us_and_by_pymavlink(stack, tmp_path):
     path, vehicle = tmp_path / "new" / "flight.tlog", stack(X500).set_up()
     vehicle.run(3)
     autopilot, _ = hovering(vehicle, 1.0, log=path, delay_s=0.01)
-    autopilot.wait(autopilot.all_parameters())
     autopilot.note("flight", {"vehicle": X500.model_dump(mode="json"), "text": "é\n"})
     pause(autopilot, 1, lambda: autopilot.trace("policy", [vehicle.body.height_m, math.nan, 0.0]))
     autopilot.close()

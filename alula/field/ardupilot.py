@@ -30,6 +30,10 @@ _NO_MODULE = "ArduPilot has no module on board. Fly it with --mode offboard."
 class ArduPilot(MavlinkAutopilot):
     stack, bytewise, arming_mode = "ardupilot", False, Mode.GUIDED
     numbers: ClassVar = {mode: number for number, (mode, _) in _MODES.items()}
+    output_parameters: ClassVar = [
+        *(f"SERVO{pin}_FUNCTION" for pin in range(1, 17)),
+        *("MOT_PWM_TYPE", "MOT_PWM_MIN", "MOT_PWM_MAX", "INS_GYRO_FILTER", "FRAME_CLASS", "FRAME_TYPE"),
+    ]
 
     def _describe(self, number: int) -> tuple[Mode, str]:
         return _MODES.get(number, (Mode.OTHER, f"mode {number}"))
@@ -84,7 +88,7 @@ class ArduPilot(MavlinkAutopilot):
         return self._give(self._spin_motor(motor, seconds))
 
     def _spin_motor(self, motor: int, seconds: float) -> Steps[None]:
-        order = ardupilot_setup.test_order((yield from self._protocols.parameters(["FRAME_CLASS", "FRAME_TYPE"])))
+        order = ardupilot_setup.motor_test_order((yield from self._protocols.parameters(["FRAME_CLASS", "FRAME_TYPE"])))
         if motor not in order:
             raise RefusedError(f"ArduPilot's frame has no motor {motor + 1}.")
         yield from self._test_motor(mavlink.MAV_CMD_DO_MOTOR_TEST, order.index(motor) + 1, 0, _TEST_PERCENT, seconds, 1)

@@ -36,7 +36,7 @@ def thrust_scale(vehicle: Vehicle, parameters: Parameters) -> ThrustScale | None
     return ThrustScale(vehicle.propulsion, factor, lowest, highest) if sound else None
 
 
-def test_order(parameters: Parameters) -> list[int]:
+def motor_test_order(parameters: Parameters) -> list[int]:
     """Its motor test counts clockwise from the nose, and not by output."""
     clockwise_deg = [round(math.degrees(math.atan2(-r.pos_b[1], r.pos_b[0]))) % 360 for r in rotors_of(parameters)]
     return sorted(range(len(clockwise_deg)), key=clockwise_deg.__getitem__)

@@ -21,8 +21,9 @@ from alula.firmware_bridge.links import Link, LinkError, open_link
 _STACKS: dict[int, type[Px4] | type[ArduPilot]] = {
     mavlink.MAV_AUTOPILOT_PX4: Px4,
     mavlink.MAV_AUTOPILOT_ARDUPILOTMEGA: ArduPilot,
+    mavlink.MAV_AUTOPILOT_GENERIC: Px4,  # as MAVSDK takes it. Preflight passes it only if it has PX4's parameters.
 }
-_MULTIROTORS = (2, 13, 14, 29, 35, 43)  # of MAV_TYPE
+_MULTIROTORS = (0, 2, 13, 14, 29, 35, 43)  # of MAV_TYPE, with the generic one
 _CALL_EVERY_S = 0.25
 
 

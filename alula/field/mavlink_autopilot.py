@@ -10,8 +10,9 @@ from pymavlink.dialects.v20 import common as mavlink
 
 from alula.field.autopilot import Autopilot, LinkQuality, Mode, RefusedError, Request, Steps, T, Where
 from alula.field.fence import Zone
+from alula.field.items import FENCE, MISSION, Item, item_zones
 from alula.field.mavlink_telemetry import Listener
-from alula.field.protocols import FENCE, MISSION, Item, Protocols, UnansweredError
+from alula.field.protocols import Protocols, UnansweredError
 from alula.field.thrust import ThrustScale
 from alula.field.wire import Wire
 from alula.firmware_bridge.channel import Message
@@ -21,36 +22,13 @@ from alula.vehicle import Vehicle
 
 _HEARTBEAT_S, _SILENCE_S = 0.2, 1.0
 _RATES_AND_THRUST = 128
-_POLYGON_IN, _POLYGON_OUT, _CIRCLE_IN, _CIRCLE_OUT = range(5001, 5005)
-
-
-def zone_items(zones: Iterable[Zone]) -> list[Item]:
-    items = []
-    for inclusion, corners_deg, radius_m in zones:
-        command = (_CIRCLE_IN if radius_m else _POLYGON_IN) + (not inclusion)
-        items += [Item(command, 0, (radius_m or len(corners_deg), 0, 0, 0), *corner, 0.0) for corner in corners_deg]
-    return items
-
-
-def item_zones(items: Sequence[Item]) -> tuple[Zone, ...]:
-    zones, at = [], 0
-    while at < len(items):
-        command, size, count = items[at].command, items[at].params[0], 1
-        if command in (_POLYGON_IN, _POLYGON_OUT):
-            if not 3 <= size <= len(items) - at:
-                raise RefusedError("The autopilot's fence has a polygon with corners missing. Upload it again.")
-            count, size = int(size), 0.0
-        if _POLYGON_IN <= command <= _CIRCLE_OUT:
-            corners_deg = tuple((item.x, item.y) for item in items[at : at + count])
-            zones.append(Zone(command in (_POLYGON_IN, _CIRCLE_IN), corners_deg, size))
-        at += count
-    return tuple(zones)
 
 
 class MavlinkAutopilot(Autopilot):
     bytewise: ClassVar[bool]
     numbers: ClassVar[dict[Mode, int]]  # custom_mode, of those that we ask for
     arming_mode: ClassVar[Mode]
+    output_parameters: ClassVar[list[str]]  # which tell a log's reader what the motors' outputs mean
 
     def __init__(self, wire: Wire, heartbeat: Message) -> None:
         super().__init__(wire.clock)
@@ -223,6 +201,8 @@ class MavlinkAutopilot(Autopilot):
                 self.note(
                     "warning", {"text": f"The autopilot does not stream {name}."}
                 )  # preflight tells if it matters
+        if fast and self._wire.recorder:
+            yield from self._protocols.parameters(self.output_parameters)
         self._listener.restart_rates()
         self._vehicle, self._scale = vehicle, (yield from self._read_scale(vehicle)) if vehicle else None
 
@@ -234,7 +214,7 @@ class MavlinkAutopilot(Autopilot):
         return self._start(self._protocols.parameters(names))
 
     def all_parameters(self) -> Request[dict[str, float]]:
-        """This also puts them in the log, where `alula identify` finds the motors' outputs and range."""
+        """This also puts them in the log."""
         return self._start(self._protocols.all_parameters())
 
     def set_parameter(self, name: str, value: float) -> Request[None]:

@@ -10,8 +10,8 @@ from pymavlink.dialects.v20 import common as mavlink
 from alula.errors import AlulaError
 from alula.field.autopilot import Point
 from alula.field.fence import Fence
+from alula.field.items import Item
 from alula.field.mission_files import MAX_ITEMS, MissionFile, read_mission_file
-from alula.field.protocols import Item
 from alula.firmware_bridge.geodesy import Place, offset_w
 
 WAYPOINT, LOITER_TIME, RETURN, LAND, TAKEOFF, SPLINE, DELAY, YAW, JUMP, SPEED = (

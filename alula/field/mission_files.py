@@ -10,7 +10,7 @@ from typing import Any
 
 from alula.errors import AlulaError
 from alula.field.fence import Fence, Zone
-from alula.field.protocols import GLOBAL_FRAMES, Item
+from alula.field.items import GLOBAL_FRAMES, Item
 from alula.files import read_bytes
 from alula.firmware_bridge.geodesy import Place
 from alula.firmware_bridge.px4_client import printable

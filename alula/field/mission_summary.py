@@ -4,8 +4,8 @@ import math
 from itertools import pairwise
 from typing import Any
 
+from alula.field.items import Item
 from alula.field.mission import ABOVE_HOME, ABOVE_SEA, ENU, MOVES, NED, Leg, Mission, command_name
-from alula.field.protocols import Item
 from alula.firmware_bridge.geodesy import Place, place_at
 
 

@@ -4,10 +4,10 @@ import math
 
 from alula.errors import AlulaError
 from alula.field.autopilot import RefusedError
-from alula.field.mavlink_autopilot import MavlinkAutopilot, zone_items
-from alula.field.mission import JUMP, MOVES, WAYPOINT
+from alula.field.items import FENCE, MISSION, Item, zone_items
+from alula.field.mavlink_autopilot import MavlinkAutopilot
+from alula.field.mission import JUMP, LAND, MOVES, WAYPOINT
 from alula.field.mission_files import MissionFile
-from alula.field.protocols import FENCE, MISSION, Item
 
 
 def _numbered_for(stack: str, file: MissionFile) -> list[Item]:
@@ -20,7 +20,7 @@ def _numbered_for(stack: str, file: MissionFile) -> list[Item]:
         if item.command == JUMP and (p1 := seq_of.get(int(p1) if p1 >= 0 else -1, -1)) < 0:
             faults.append(f"Item {number} jumps to an item that is not there.")
         if file.for_ardupilot and not for_ardupilot and item.command in MOVES:
-            if not ((x or y) and (z or item.command == 21)):
+            if not ((x or y) and (z or item.command == LAND)):
                 faults.append(f"Item {number} has a 0 for 'as it is now', which only ArduPilot reads so.")
             p4 = math.nan  # PX4 would take 0 for north
         items.append(Item(item.command, item.frame, (p1, p2, p3, p4), x, y, z))

@@ -4,16 +4,14 @@ import math
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from pymavlink.dialects.v20 import common as mavlink
 
 from alula.field.autopilot import RefusedError, Steps
+from alula.field.items import GLOBAL_FRAMES, MISSION, Item
 from alula.field.wire import Wire
 from alula.firmware_bridge.channel import Message
 from alula.logs.mavlink_frames import OURSELVES, V1
-
-MISSION, FENCE = 0, 1
 
 _TRIES = 12  # if a fifth of the packets are lost each way, one exchange in 200,000 then fails
 _LEAST_PATIENCE_S, _USUAL_PATIENCE_S = 0.25, 0.5
@@ -22,22 +20,10 @@ _BATCH = 16  # ArduPilot queues 20 requests for parameters
 _BYTEWISE = dict(enumerate("BbHhIi", start=1))  # by MAV_PARAM_TYPE
 _RAW_PARAM_SET = struct.Struct("<4sBB16sB")  # passing an integer's bits through a Python float can change them
 _RESULTS = {1: "not now", 2: "denied", 3: "not supported", 4: "failed", 6: "cancelled"}
-GLOBAL_FRAMES = (0, 3, 5, 6, 10, 11)
 
 
 class UnansweredError(RefusedError):
     """Every try met silence."""
-
-
-class Item(NamedTuple):
-    """Of a mission or a fence."""
-
-    command: int
-    frame: int
-    params: tuple[float, float, float, float]
-    x: float  # in degrees or metres, as the frame has it
-    y: float
-    z: float
 
 
 def _scale(frame: int) -> float:
@@ -60,6 +46,8 @@ class Protocols:
     def hear(self, message: Message) -> None:
         if (kind := message.get_type()) == "PARAM_VALUE":
             self.values[message.param_id], self._types[message.param_id] = self._value(message), message.param_type
+            if not math.isfinite(self.values[message.param_id]):  # as good as absent
+                del self.values[message.param_id]
         for kinds, heard in self._listeners:
             if kind in kinds:
                 heard.append(message)
@@ -203,7 +191,7 @@ class Protocols:
                 )
                 for message in heard:
                     missed.pop(message.param_id, None)
-        return {name: self.values[name] for name in wanted if name not in missed}
+        return {name: self.values[name] for name in wanted if name not in missed and name in self.values}
 
     def all_parameters(self) -> Steps[dict[str, float]]:
         with self.listening("PARAM_VALUE") as heard:
@@ -216,7 +204,7 @@ class Protocols:
                 seen |= {m.param_index: m.param_id for m in heard if m.param_index < count}  # not PX4's hash
                 heard.clear()
                 if len(seen) == count:
-                    return {name: self.values[name] for name in seen.values()}
+                    return {name: self.values[name] for name in seen.values() if name in self.values}
                 if len(seen) > before:
                     fruitless = 0
                 else:
@@ -241,10 +229,10 @@ class Protocols:
         message.param_value = packed.ljust(4, b"\0") if self._bytewise else struct.pack("<f", wanted)
         for _ in range(_TRIES):
             self._mav.send(message)
-            if (yield from self.until(lambda: self.values[name] == wanted)):
+            if (yield from self.until(lambda: self.values.get(name) == wanted)):
                 return
             self._request_parameter(name)
-        raise RefusedError(f"The autopilot keeps {name} at {self.values[name]:g}, and did not take {value:g}.")
+        raise RefusedError(f"The autopilot keeps {name} at {self.values.get(name, math.nan):g}, and did not take {value:g}.")
 
     def upload(self, items: Sequence[Item], kind: int = MISSION) -> Steps[None]:
         return self._alone("mission", self._upload(items, kind))

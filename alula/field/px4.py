@@ -42,6 +42,9 @@ _TEST_THRUST = 0.05
 class Px4(MavlinkAutopilot):
     stack, bytewise, arming_mode = "px4", True, Mode.HOLD
     numbers: ClassVar = {mode: number for number, (mode, _) in _MODES.items()}
+    output_parameters: ClassVar = [
+        f"PWM_{key}{pin}" for pin in range(1, 9) for key in ("MAIN_FUNC", "MAIN_MIN", "MAIN_MAX", "AUX_FUNC")
+    ]
 
     _module_number: int | None = None  # the adapter's mode
     _takeoff_z_m = math.inf

@@ -20,14 +20,14 @@ def shown(parameters: Parameters, *names: str) -> str:
 
 def rule(parameters: Parameters, name: str, fix: str, **tests: Callable[[float], object]) -> Check:
     """It passes if every parameter named is there, and passes its test."""
-    passed = all(math.isfinite(parameters.get(key, math.nan)) and test(parameters[key]) for key, test in tests.items())
+    passed = all(key in parameters and test(parameters[key]) for key, test in tests.items())
     return Check(name, passed, shown(parameters, *tests), fix)
 
 
 def rotors_of(parameters: Parameters) -> list[Rotor]:
     """Empty unless every rotor has a place and a spin."""
     found = layout(parameters) or []
-    if not all(spin and math.isfinite(sum(pos_b)) and any(pos_b) for pos_b, spin in found):
+    if not all(spin and any(pos_b) for pos_b, spin in found):
         return []
     return [Rotor.model_validate({"pos_b": pos_b, "spin": spin}) for pos_b, spin in found]
 

@@ -15,6 +15,16 @@ from alula.firmware_bridge.links import Link
 from alula.logs.mavlink_frames import OURSELVES, V1, V2, Frame, frame_at
 
 _MARKER = re.compile(b"[%c%c]" % (V1, V2))
+# An autopilot streams much else, which is logged but would cost the control loop too much to decode.
+_DECODED = frozenset(
+    getattr(mavlink, f"MAVLINK_MSG_ID_{name}")
+    for group in (
+        "HEARTBEAT SYS_STATUS EXTENDED_SYS_STATE STATUSTEXT TIMESYNC RC_CHANNELS DEBUG_FLOAT_ARRAY ATTITUDE_TARGET",
+        "ATTITUDE_QUATERNION LOCAL_POSITION_NED ODOMETRY GLOBAL_POSITION_INT GPS_RAW_INT HOME_POSITION",
+        "COMMAND_ACK PARAM_VALUE MISSION_COUNT MISSION_REQUEST MISSION_REQUEST_INT MISSION_ITEM_INT MISSION_ACK",
+    )
+    for name in group.split()
+)
 _MOST_READS = 500  # in one call, so that a flood cannot hold up the setpoints
 _WINDOW_S = 3.0
 _PING_S = 0.2
@@ -23,20 +33,22 @@ _OVERTAKEN, _OVERTAKEN_WITHIN_S = 16, 0.1  # how far behind a packet may be, and
 
 
 class Recent:
-    """The values of the last few seconds."""
+    """The values of the last few seconds. They expire a few at a time, so that no call is slow."""
 
     def __init__(self, clock: Clock) -> None:
-        self._clock, self._since_s = clock, clock()
-        self._samples: deque[tuple[float, float]] = deque(maxlen=10_000)
+        self._clock, self._since_s, self._times_s = clock, clock(), deque[float]()
+        self._values: deque[float] = deque()
 
     def add(self, value: float = 0.0) -> None:
-        self._samples.append((self._clock(), value))
+        self.values().append(value)
+        self._times_s.append(self._clock())
 
-    def values(self) -> list[float]:
+    def values(self) -> deque[float]:
         oldest_s = self._clock() - _WINDOW_S
-        while self._samples and self._samples[0][0] < oldest_s:
-            self._samples.popleft()
-        return [value for _, value in self._samples]
+        while self._times_s and self._times_s[0] < oldest_s:
+            self._times_s.popleft()
+            self._values.popleft()
+        return self._values
 
     @property
     def rate_hz(self) -> float:
@@ -98,9 +110,9 @@ class Wire:
             else:  # of another dialect, whose checksums we lack
                 sound = frame.sender == self.target and (frame.end == len(data) or data[frame.end] in (V1, V2))
             if sound:
-                at = frame.end
-                if self._admits(frame, data[frame.start : frame.end]) and kind:
-                    messages.append(self._decoded(data[frame.start : frame.end]))
+                at, packet = frame.end, data[frame.start : frame.end]
+                if self._admits(frame, packet) and frame.number in _DECODED:
+                    messages.append(self._decoded(packet))
         return messages
 
     def _admits(self, frame: Frame, packet: bytes) -> bool:
@@ -150,7 +162,7 @@ class Wire:
     @property
     def loss(self) -> float:
         gaps = self._gaps.values()
-        return sum(gaps) / (sum(gaps) + len(gaps)) if gaps else 1.0
+        return 1 - len(gaps) / (sum(gaps) + len(gaps)) if gaps else 1.0
 
     def close(self) -> None:
         for part in (self.recorder, self._signer, self.link):

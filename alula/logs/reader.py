@@ -58,7 +58,6 @@ def _read(path: Path, data: bytes, column_map: ColumnMap | None) -> FlightLog | 
 
 
 def read_log(path: Path, columns: Path | None = None) -> FlightLog | StandLog:
-    """`columns` names a column map, which applies to CSV only."""
     column_map = ColumnMap.parse(read_yaml(columns), columns) if columns else None
     data = read_bytes(path, MAX_LOG_BYTES)
     # Damage gives infinities and NaNs, which are dropped and counted.
