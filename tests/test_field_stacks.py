@@ -59,6 +59,7 @@ def on_rates(autopilot, thrust=HOVER):
 def test_a_flight_on_the_stock_controller(stack, loss, delay_s):
     vehicle = stack(X500).set_up()
     autopilot, _ = hovering(vehicle, loss=loss, delay_s=delay_s)
+    pause(autopilot, 2)
     now = autopilot.telemetry
     assert now.armed and now.airborne and now.thrust == pytest.approx(HOVER, rel=0.03)
 

@@ -253,8 +253,7 @@ def test_a_full_disk_ends_the_log_and_not_the_flight(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", full)
     with linked(Px4StandIn(X500), log=tmp_path / "log")[0] as autopilot:
-        autopilot._wire.recorder._thread.join(30)
-        pause(autopilot, 1.1)
+        assert autopilot.wait_until(lambda: time.sleep(0.001) or autopilot.telemetry.warnings, 600)
         assert "No space left" in autopilot.telemetry.warnings[-1]
         autopilot.wait(autopilot.arm())
 

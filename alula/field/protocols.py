@@ -232,7 +232,9 @@ class Protocols:
             if (yield from self.until(lambda: self.values.get(name) == wanted)):
                 return
             self._request_parameter(name)
-        raise RefusedError(f"The autopilot keeps {name} at {self.values.get(name, math.nan):g}, and did not take {value:g}.")
+        raise RefusedError(
+            f"The autopilot keeps {name} at {self.values.get(name, math.nan):g}, and did not take {value:g}."
+        )
 
     def upload(self, items: Sequence[Item], kind: int = MISSION) -> Steps[None]:
         return self._alone("mission", self._upload(items, kind))

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,8 @@ _SAVE_EVERY_S = 0.25
 
 
 class Recorder:
-    """A thread does the writing, because a memory card can stall for longer than an autopilot waits for a setpoint.
+    """A memory card can stall for longer than an autopilot waits for a setpoint. So one thread writes, which saves the
+    log from a kill, and another waits for the card, which saves it from a loss of power.
 
     A full disk ends the log and not the flight: `failure` then says so.
     """
@@ -36,8 +37,11 @@ class Recorder:
         self._mav = mavlink.MAVLink(self, *OURSELVES)
         self._waiting: deque[bytes] = deque()
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._keep_saving, daemon=True)
-        self._thread.start()
+        self._threads = [
+            threading.Thread(target=self._repeat, args=(job,), daemon=True) for job in (self._save, self._sync)
+        ]
+        for thread in self._threads:
+            thread.start()
         self.note("log", {"format_version": FORMAT_VERSION, "alula": __version__})
 
     def _now_us(self) -> int:
@@ -59,19 +63,31 @@ class Recorder:
         padded = [*values, *[0.0] * (TRACE_FLOATS - len(values))]
         self._mav.debug_float_array_send(self._now_us(), name.encode(), len(values), padded)
 
-    def _keep_saving(self) -> None:
-        closing = False
+    def _save(self) -> None:
+        data = b"".join([self._waiting.popleft() for _ in range(len(self._waiting))])
+        while data:
+            data = data[self._file.write(data) :]
+
+    def _sync(self) -> None:
+        os.fsync(self._file.fileno())
+
+    def _attempt(self, job: Callable[[], None]) -> None:
         try:
-            while not closing:
-                closing = self._closing.wait(_SAVE_EVERY_S)
-                data = b"".join([self._waiting.popleft() for _ in range(len(self._waiting))])
-                while data:
-                    data = data[self._file.write(data) :]
-                os.fsync(self._file.fileno())
+            if not self.failure:
+                job()
         except OSError as error:
             self.failure = f"The log {self.path} has stopped: {error.strerror}."
 
+    def _repeat(self, job: Callable[[], None]) -> None:
+        while not self._closing.wait(_SAVE_EVERY_S):
+            self._attempt(job)
+
     def close(self) -> None:
+        if self._closing.is_set():
+            return
         self._closing.set()
-        self._thread.join()
+        for thread in self._threads:
+            thread.join()
+        self._attempt(self._save)
+        self._attempt(self._sync)
         self._file.close()

@@ -1,6 +1,5 @@
 """What the checks of PX4's and ArduPilot's parameters share."""
 
-import math
 from collections.abc import Callable, Mapping
 
 from alula.field.autopilot import Check, Where
