@@ -75,10 +75,8 @@ class MavlinkAutopilot(Autopilot):
     def poll(self, timeout_s: float) -> None:
         wire, telemetry, now_s = self._wire, self.telemetry, self.clock()
         # If we cannot hear it we fall silent too, so that its own failsafe acts.
-        if (
-            not (telemetry.armed and now_s - wire.heard_s > _SILENCE_S)
-            and now_s - self._sent_heartbeat_s >= _HEARTBEAT_S
-        ):
+        is_deaf = telemetry.armed and now_s - wire.heard_s > _SILENCE_S
+        if not is_deaf and now_s - self._sent_heartbeat_s >= _HEARTBEAT_S:
             self._sent_heartbeat_s = now_s
             send_heartbeat(wire)
         if (telemetry.armed or self._in_charge) and now_s - self._mode_s >= (0.25 if wire.radio else 0.1):
@@ -197,10 +195,8 @@ class MavlinkAutopilot(Autopilot):
                 yield from self._protocols.command(f"stream {name}", mavlink.MAV_CMD_SET_MESSAGE_INTERVAL, *params)
             except UnansweredError:
                 raise
-            except RefusedError:
-                self.note(
-                    "warning", {"text": f"The autopilot does not stream {name}."}
-                )  # preflight tells if it matters
+            except RefusedError:  # preflight tells whether that matters
+                self.note("warning", {"text": f"The autopilot does not stream {name}."})
         if fast and self._wire.recorder:
             yield from self._protocols.parameters(self.output_parameters)
         self._listener.restart_rates()
