@@ -29,6 +29,7 @@ _HOLD_S, _PATIENCE_S = 0.4, 5.0  # at a waypoint, and for one
 _WAITING: Mark = "waiting"
 _TOURING_TASKS = ("goto", "goto_plain")
 _TRIES_FOR_THE_GROUND = 100
+_FRAME_S = 0.04
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ class Moment:
         return self.pose_w[:3, 3]
 
     @property
+    def goals(self) -> list[tuple[Array, Mark]]:
+        return list(zip(self.waypoints_w, self.marks, strict=True)) or [(self.goal_w, "active")]
+
+    @property
     def distance_m(self) -> float:
         return float(np.linalg.norm(self.goal_w - self.pos_w))
 
@@ -58,6 +63,11 @@ def open_for_pictures(path: Path, choices: Mapping[str, Any]) -> Subject:
     if "episodes" in choices:
         raise AlulaError("episodes= is for `alula eval`. Here, --seconds sets the length, and --swarm a swarm's size.")
     return open_subject(path, {"engine": "fused", **choices})
+
+
+def frame_stride(task: TaskGraphs) -> int:
+    """Policy steps in a frame."""
+    return max(round(_FRAME_S / task.control_dt), 1)
 
 
 def poses_of(state: Mapping[str, torch.Tensor]) -> Array:

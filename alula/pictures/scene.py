@@ -33,6 +33,7 @@ _SKY, _SHADOW = (240, 245, 252), (186, 197, 214)
 _TRAIL_S, _TRAIL_PIECES = 3.0, 100
 _DRAWN_RAD_S = 26.0  # of a propeller at full throttle. At its true speed, frames would show it anywhere.
 _CAMERA_LAG_S = 0.45
+_LOOK_DOWN_RAD = (0.45, 0.24)  # in the open, and among gates, where more of the way ahead matters
 _AWAY = translation_matrix((0, 0, -1e5))  # beyond the camera's range
 
 
@@ -59,7 +60,7 @@ class Scene:
         self.task, vehicle = task, task.vehicle
         span = self._span_m = span_m(vehicle)
         with waiting("Starting Genesis's renderer (on its first use, it compiles for half a minute)"):
-            studio = self.studio = Studio(size, _unit(_SKY), window=window)
+            studio = self.studio = Studio(size, _unit(_SKY), _LOOK_DOWN_RAD[bool(task.track)], window=window)
         places_w = task.track.waypoints_w if task.track else np.zeros((1, 3))
         studio.add(floor_mesh(places_w, 0.5 if span < 0.2 else 1.0), wireframe=True)
         if task.track:
@@ -93,10 +94,10 @@ class Scene:
         )
 
         if self.task.track:  # from behind
-            gates = self.task.track.gates
-            ahead_w = gates[min(moment.gates_passed or 0, len(gates) - 1)].pos_w - moment.pos_w
-            facing_w = moment.vel_w + 0.5 * ahead_w / max(float(np.linalg.norm(ahead_w)), 0.5)
-            wanted = np.array([0, 0, span, max(11 * span, 1.2), *facing_w[:2]])
+            coming = self.task.track.gates[moment.gates_passed or 0 :]
+            ahead_w = coming[0].pos_w - moment.pos_w if coming else np.append(self._aim[4:], 0)
+            facing_w = moment.vel_w + ahead_w / max(float(np.linalg.norm(ahead_w)), 0.5)
+            wanted = np.array([0, 0, 1.5 * span, max(11 * span, 1.0), *facing_w[:2]])
         else:  # with the goal in sight
             to_goal_w = (moment.goal_w - moment.pos_w) * min(1.0, 2 / max(moment.distance_m, 1e-9))
             wanted = np.array([*0.38 * to_goal_w, 7 * span + 1.15 * np.linalg.norm(to_goal_w), 1.0, 0.35])
@@ -122,7 +123,7 @@ class Scene:
         self._shadow(np.diag([1, 1, 1e-4, 1]) @ moment.pose_w)
 
     def _pose_goals(self, moment: Moment) -> None:
-        goals = list(zip(moment.waypoints_w, moment.marks, strict=True)) or [(moment.goal_w, "active")]
+        goals = moment.goals
         if self.task.track:
             gates, passed = self.task.track.gates, moment.gates_passed
             opening = _AWAY
@@ -130,6 +131,8 @@ class Scene:
                 gate, goals = gates[passed], []
                 opening = translation_matrix(gate.pos_w)
                 opening[:3, :3] = gate.axes_w.T * [1, *gate.half_opening_m]
+            elif passed is not None:
+                goals = [(np.array(self.task.track.finish_w), "active")]
             self._next_gate(opening)
         for mark, place in self._rings.items():
             place(_padded([translation_matrix(pos_w) for pos_w, its in goals if its == mark], len(TOUR_M)))

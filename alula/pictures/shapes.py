@@ -49,6 +49,12 @@ def joined(meshes: list[Mesh]) -> Mesh:
     return trimesh.util.concatenate(meshes)
 
 
+def whole(model: Model, vehicle: Vehicle) -> Mesh:
+    """With its propellers standing still."""
+    placed = (each.copy().apply_translation(r.pos_b) for each, r in zip(model.propellers, vehicle.rotors, strict=True))
+    return joined([model.body, *placed])
+
+
 def propeller_radius_m(vehicle: Vehicle) -> float:
     """Where the vehicle does not say, as large as fits."""
     if vehicle.propulsion.propeller:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw, ImageFont, ImageOps
 
 from alula.errors import CheckFailedError
-from alula.pictures.flights import Flight, Moment, open_for_pictures
+from alula.pictures.flights import Flight, Moment, frame_stride, open_for_pictures
 from alula.pictures.outputs import Output
 from alula.pictures.scene import Scene, caption
 from alula.pictures.shapes import model_for
@@ -23,7 +23,6 @@ from alula.train.run import Run
 from alula.train.score import torch_threads
 
 SIZE = (960, 540)
-_FRAME_S = 0.04
 _USUAL_S = (4.0, 30.0)  # whole episodes up to the first, and no more than the second
 _LINGER_S = 0.6  # on an episode's outcome
 _SAMPLES = 8
@@ -64,7 +63,7 @@ def render(
     if not any(moment.action.any() for moment in moments):
         raise CheckFailedError(f"Every action of checkpoint '{settings.checkpoint}' is zero: no policy is flying.")
 
-    stride = max(round(_FRAME_S / task.control_dt), 1)
+    stride = frame_stride(task)
     frame_s, frames, samples = stride * task.control_dt, 0, []
     sampled = np.linspace(0, (len(moments) - 1) // stride, _SAMPLES).round() * stride
     finish = _Finish(size, f"{task.vehicle.name}  ·  {task.name}  ·  simulated ({settings.engine})")

@@ -13,16 +13,17 @@ from alula.sim.genesis_scene import require_system_libraries, start_genesis
 Array = NDArray[np.float64]
 Colour = tuple[float, float, float]
 
-FIELD_OF_VIEW_DEG = 38.0
-_EYE = (-0.9, 0.0, 0.436)  # at a distance of one: the world is turned and scaled, and the camera stays
-_NEAR, _FAR = 0.05, 400.0
+_FIELD_OF_VIEW_DEG = 38.0
+_NEAR, _FAR = 0.45, 400.0  # of the distance to the focus. A gate that passes by the lens would fill the picture.
 _GAMMA = 2.2
 
 
 class Studio:
     """Draws off screen, or in a window. There the mouse orbits about whatever `look` keeps in the middle."""
 
-    def __init__(self, size: tuple[int, int], background: Colour, *, window: bool = False) -> None:
+    def __init__(
+        self, size: tuple[int, int], background: Colour, down_rad: float = 0.0, *, window: bool = False
+    ) -> None:
         require_system_libraries(otherwise="")
         running = sys.modules.get("genesis")
         gs = self._gs = start_genesis(running.device.type if running and running._initialized else "cpu")
@@ -30,6 +31,7 @@ class Studio:
 
         if window and not gs.utils.misc.has_display():
             raise AlulaError("The display cannot be opened. Without one, `alula render` writes a video.")
+        eye = (-np.cos(down_rad), 0.0, np.sin(down_rad))  # it stays there, and the world is turned and scaled
         lights = [((0.5, -0.4, -1.0), 3.4), ((0.6, 1.0, -0.2), 1.2)]
         self._scene = gs.Scene(
             vis_options=gs.options.VisOptions(
@@ -40,9 +42,9 @@ class Studio:
             ),
             viewer_options=gs.options.ViewerOptions(
                 res=size,
-                camera_pos=_EYE,
+                camera_pos=eye,
                 camera_lookat=(0, 0, 0),
-                camera_fov=FIELD_OF_VIEW_DEG,
+                camera_fov=_FIELD_OF_VIEW_DEG,
                 run_in_thread=False,
                 enable_help_text=False,
                 enable_default_keybinds=False,
@@ -51,8 +53,8 @@ class Studio:
             show_viewer=window,
         )
         if not window:
-            lens = {"fov": FIELD_OF_VIEW_DEG, "near": _NEAR, "far": _FAR}
-            self._camera = self._scene.add_camera(res=size, pos=_EYE, lookat=(0, 0, 0), **lens)
+            lens = {"fov": _FIELD_OF_VIEW_DEG, "near": _NEAR, "far": _FAR}
+            self._camera = self._scene.add_camera(res=size, pos=eye, lookat=(0, 0, 0), **lens)
         try:
             self._scene.build()
         except Exception as error:  # PyOpenGL, pyglet and Genesis each raise their own kinds
