@@ -231,6 +231,16 @@ def test_a_stream_that_stops_at_the_entry_ends_in_hold(board, age_s):
         assert flight.report.engaged
 
 
+def test_moving_the_sticks_gives_the_vehicle_to_the_pilot(either):
+    flight = either().engage()
+    flight.px4.unavailable.clear()
+    for valid, moving in ((True, False), (False, True), (True, True)):
+        assert flight.report.engaged
+        flight.px4.publish("manual_control_setpoint", valid=valid, sticks_moving=moving)
+        flight.run(0.06)
+    flight.assert_handed_back(None, POSITION)
+
+
 def test_it_may_be_asked_again_after_a_fault(either):
     flight = either().engage()
     flight.order((math.nan,) * 3)

@@ -131,6 +131,10 @@ class BenchPlant:
         """In an offboard world: the share of full thrust and the body rates that fly, in place of any motors."""
         self._stream[:] = (rates[0] / self._hover - 1, *np.divide(rates[1], MAX_RATES_RAD_S), 1.0) if rates else 0.0
 
+    def commanded(self) -> NDArray[np.float32]:
+        """In an offboard world: the first vehicle's motor commands, whoever gave them."""
+        return self.engine.batch.read("state.plant.stock.0.motors").numpy()[0]
+
     def step(self, motors: Sequence[float] | NDArray[np.float32]) -> None:
         self._motors[:] = motors
         self.engine.step()

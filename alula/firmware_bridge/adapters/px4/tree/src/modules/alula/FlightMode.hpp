@@ -9,6 +9,7 @@
 #include <uORB/Subscription.hpp>
 #include <uORB/topics/arming_check_reply.h>
 #include <uORB/topics/arming_check_request.h>
+#include <uORB/topics/manual_control_setpoint.h>
 #include <uORB/topics/register_ext_component_reply.h>
 #include <uORB/topics/register_ext_component_request.h>
 #include <uORB/topics/unregister_ext_component.h>
@@ -42,7 +43,13 @@ public:
         if (was_active && !_active) _spent = true;
         if (!wanted && !_active) _spent = false;
         if (_active && !was_active) _refuge = -1;
+        if (!_active) _for_pilot = false;
 
+        // PX4 lets the sticks override only its own automatic modes. As there, they lead to Position.
+        manual_control_setpoint_s sticks;
+        if (_sticks_sub.update(&sticks) && sticks.valid && sticks.sticks_moving && _active && !_spent) {
+            _spent = _for_pilot = true;
+        }
         if (_active && !_spent && (!was_active || (!has_motors() && now - _configured_at > RETRY_US))) configure(now);
         if (_active && _spent) hand_back(now, status);
         answer_checks(now, status, fit && !_spent);
@@ -74,6 +81,7 @@ public:
         vehicle_command_s command{};
         command.timestamp = _asked_at = now;
         command.command = vehicle_command_s::VEHICLE_CMD_SET_NAV_STATE;
+        if (_for_pilot && _refuge < 0) _refuge = 0; // past Hold
         command.param1 = refuges[++_refuge];
         command.source_system = command.target_system = status.system_id;
         command.source_component = command.target_component = status.component_id;
@@ -161,6 +169,7 @@ private:
     uORB::Subscription _reply_sub{ORB_ID(register_ext_component_reply)};
     uORB::Subscription _check_sub{ORB_ID(arming_check_request)};
     uORB::Subscription _control_mode_sub{ORB_ID(vehicle_control_mode)};
+    uORB::Subscription _sticks_sub{ORB_ID(manual_control_setpoint)};
     uORB::Subscription _ack_sub{ORB_ID(vehicle_command_ack)};
     uORB::Publication<register_ext_component_request_s> _request_pub{ORB_ID(register_ext_component_request)};
     uORB::Publication<unregister_ext_component_s> _unregister_pub{ORB_ID(unregister_ext_component)};
@@ -177,7 +186,7 @@ private:
     hrt_abstime _enrolled_at{0}, _configured_at{0}, _asked_at{0};
     int8_t _id{-1}, _check_id{-1};
     int _refuge{-1}; // the last one asked for since the mode became active
-    bool _active{false}, _spent{false};
+    bool _active{false}, _spent{false}, _for_pilot{false};
 };
 
 } // namespace alula
