@@ -9,14 +9,17 @@ from alula.errors import AlulaError, describe, suggest
 
 
 class Schema(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True, serialize_by_alias=True
+    )
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in values if isinstance(values, Mapping) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'. {suggest(str(key), list(cls.model_fields))}")
+            if key not in known:
+                raise ValueError(f"unknown key '{key}'. {suggest(str(key), known)}")
         return values
 
     @classmethod

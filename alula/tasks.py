@@ -36,6 +36,7 @@ from alula.sim.goto import GoTo
 from alula.sim.race import Race
 from alula.sim.task import Level, Start, Step, Task, Values
 from alula.sim.tracking import Tracking
+from alula.sim.underwater.station_keeping import StationKeeping
 
 __all__ = [
     "GoTo",
@@ -49,6 +50,7 @@ __all__ = [
     "Random",
     "Scalar",
     "Start",
+    "StationKeeping",
     "Step",
     "Task",
     "Tracking",

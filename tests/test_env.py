@@ -117,15 +117,10 @@ def test_the_engines_agree_in_free_flight(vehicle):
 
 def test_genesis_views_do_what_its_public_calls_do():
     ours, public = (alula.make_env(num_envs=16, ground_starts=0.5).engine.scene for _ in range(2))
-    import genesis as gs
-
     for wrench in commands(20, 32).view(20, 16, 8):
-        force, torque = 0.2 * wrench[:, :3], 1e-4 * wrench[:, 3:6]
-        ours.negated_force_w[:], ours.negated_torque_w[:] = -force, -torque
+        ours.load[:] = load = torch.cat([0.2 * wrench[:, :3], 1e-4 * wrench[:, 3:6]], 1)
         ours.step()
-        public.solver.apply_links_external_wrench(
-            force[:, None], torque[:, None], [public.link], ref=gs.link_ref_frame.link_COM
-        )
+        public.solver.control_dofs_force(load)
         public.scene.step()
     torch.testing.assert_close(ours.pose, public.solver.get_qpos())
     torch.testing.assert_close(ours.twist, public.solver.get_dofs_velocity(), atol=2e-4, rtol=0)

@@ -19,14 +19,20 @@ def show(
     """Check a vehicle and summarise it."""
     with reporting(as_json) as results:
         from alula.errors import AlulaError
-        from alula.vehicle import load_draft, vehicle_from, vehicle_yaml
-        from alula.vehicle.library import FOREIGN_SUFFIXES
-        from alula.vehicle.summary import summary, survey
+        from alula.vehicle import Submersible, load_craft, load_draft, vehicle_from, vehicle_yaml
+        from alula.vehicle.library import FOREIGN_SUFFIXES, is_submersible, read_vehicle_file
+        from alula.vehicle.summary import submersible_summary, summary, survey
 
         if Path(name).suffix.lower() in FOREIGN_SUFFIXES:
             from alula.vehicle.importers.merging import import_vehicle
 
             draft = import_vehicle([Path(name)])
+        elif is_submersible(read_vehicle_file(name)[0]):
+            craft = load_craft(name)
+            assert isinstance(craft, Submersible)
+            text = vehicle_yaml(craft).rstrip() if as_yaml else submersible_summary(craft)
+            results.append(Result(text, craft.model_dump(mode="json") | {"missing": []}))
+            return
         else:
             draft = load_draft(name)
         found = survey(draft)
@@ -67,4 +73,5 @@ def list_builtin(as_json: Json = False) -> None:
     with reporting(as_json) as results:
         from alula.vehicle import builtin_names
 
-        results.append(Result("\n".join(builtin_names()), {"vehicles": builtin_names()}))
+        names = builtin_names(submersibles=True)
+        results.append(Result("\n".join(names), {"vehicles": names}))

@@ -1,6 +1,7 @@
 """Thrust and torque to motor commands, for any number of rotors."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from alula.kernels import Mat, Scalar, Vec, clamp, dot, maximum, minimum
 from alula.vehicle import Vehicle
@@ -13,6 +14,17 @@ def _extremes(rows: set[tuple[float, ...]], torque_b: Vec) -> tuple[Scalar, Scal
         return -most, most
     values = Vec(dot(Vec(row), torque_b) for row in sorted(rows))
     return values.reduce(minimum), values.reduce(maximum)
+
+
+def what_fits(wanted: Scalar, below: Vec, above: Vec, effects: Iterable[float]) -> Scalar:
+    """As much of a force or torque as keeps each propeller within its room to go down and up.
+
+    `effects` say how much there is of it when that propeller has moved by one, or are zero where it takes no part.
+    """
+    for least, most, effect in zip(below, above, effects, strict=True):
+        if effect:
+            wanted = clamp(wanted, *((least * effect, most * effect) if effect > 0 else (most * effect, least * effect)))
+    return wanted
 
 
 def mix(thrust_n: Scalar, torque_b: Vec, vehicle: Vehicle) -> Vec:
@@ -40,10 +52,7 @@ def allocate(thrust_n: Scalar, torque_b: Vec, vehicle: Vehicle) -> Vec:
     floor_n, ceiling_n = Vec([idle] * len(alike)) / shares - lows_n, Vec([1.0] * len(alike)) / shares - highs_n
     thrust_n = clamp(thrust_n, floor_n.reduce(maximum), ceiling_n.reduce(minimum))
 
-    yaw_torque = torque_b[2]
-    for (share, gain), floor, ceiling in zip(alike, floor_n, ceiling_n, strict=True):
-        if gain:
-            to_idle, to_full = (floor - thrust_n) * (share / gain), (ceiling - thrust_n) * (share / gain)
-            yaw_torque = clamp(yaw_torque, *((to_idle, to_full) if gain > 0 else (to_full, to_idle)))
+    effects = [gain and share / gain for share, gain in alike]
+    yaw_torque = what_fits(torque_b[2], floor_n - thrust_n, ceiling_n - thrust_n, effects)
     motors = Vec(per_thrust) * thrust_n + Mat(allocation[:, 1:3]) @ (torque_b[:2] * kept)
     return motors + Vec(per_yaw) * yaw_torque

@@ -9,10 +9,11 @@ from pydantic import Field
 from alula.control.actions import Mode, stored_mode
 from alula.control.foreign_actions import Foreign, ForeignActions
 from alula.control.track import Track
+from alula.errors import AlulaError
 from alula.kernels import Graph
 from alula.kernels.graph import PortName, group, group_size
 from alula.schema import Schema
-from alula.vehicle import Vehicle, World
+from alula.vehicle import Craft, Vehicle, World
 
 Period = Annotated[float, Field(ge=0.0005, le=0.1)]
 
@@ -20,7 +21,7 @@ Period = Annotated[float, Field(ge=0.0005, le=0.1)]
 class TaskGraphs(Schema):
     format_version: Literal[1, 2] = 2  # version 1 has no level, track, course, finish or measures, and a goal at rest
     name: str
-    vehicle: Vehicle
+    craft: Craft = Field(alias="vehicle")
     world: World  # the one that the policy is scored in
     episode_s: float
     control_dt: Period
@@ -37,6 +38,12 @@ class TaskGraphs(Schema):
     # These set and score episodes.
     start: Graph  # key, level -> body, flying, goal, progress, course
     judge: Graph  # progress, body, goal, action, motors -> progress, goal, reward terms, failed, success, and so on
+
+    @property
+    def vehicle(self) -> Vehicle:
+        if not isinstance(self.craft, Vehicle):
+            raise AlulaError(f"{self.craft.name} is a submersible, and this needs a multirotor.")
+        return self.craft
 
     @property
     def observation_layout(self) -> dict[str, int]:

@@ -12,7 +12,7 @@ from alula.control.track import Track
 from alula.kernels import Random, Vec
 from alula.kernels.batch import Batch
 from alula.kernels.layout import Stage
-from alula.sim.plant import Plant, Wrench
+from alula.sim.dynamics import Dynamics, Wrench
 
 State = dict[str, Any]  # holds at least `plant`, the random `key`, `done` and `diverged`
 
@@ -21,7 +21,7 @@ State = dict[str, Any]  # holds at least `plant`, the random `key`, `done` and `
 class Loop:
     """A plant with laws around it. An environment is one, and so is the HIL bench."""
 
-    plant: Plant
+    plant: Dynamics[Any, Any]
     state: State  # an example, for tracing
     command_size: int
     ticks: int  # physics steps for each command

@@ -30,7 +30,6 @@ _RAW_STATE = {
     **{name: f"plant.body.{name}" for name in ("pos_w", "vel_w", "quat_wxyz", "omega_b")},
     "throttle": "plant.throttle",
     "motors": "motors",
-    "wind_w": "plant.airframe.wind_w",
     "goal_w": "goal.pos_w",
     "steps": "step",
 }
@@ -80,7 +79,7 @@ class Env:
             raise AlulaError(f"num_envs must be from 1 to {MAX_ENVS:,}, not {num_envs}.")
         episodes = Episodes(task, settings.world, settings.episode_s)
         self.task, self.num_envs, self.device = task, num_envs, torch.device(settings.device)
-        self.episode_steps = episodes.steps
+        self.episode_steps, self._plant = episodes.steps, episodes.plant
         self._final = tuple(_FINAL) if final_observations else ()
         loop = _with_final_observations(episodes.loop(), episodes) if final_observations else episodes.loop()
         self.engine = make_engine(loop, num_envs, settings, differentiable=differentiable)
@@ -100,7 +99,9 @@ class Env:
 
     def state(self) -> dict[str, Tensor]:
         """A copy of the truth behind the latest observation, each as [num_envs, size]."""
-        return {name: self.engine.batch.read(f"state.{path}") for name, path in _RAW_STATE.items()}
+        read = self.engine.batch.read
+        common = {name: read(f"state.{path}") for name, path in _RAW_STATE.items()}
+        return common | self._plant.truth(lambda path: read(f"state.plant.{path}"))
 
     def finished_episodes(self) -> dict[str, Tensor]:
         """The totals of the episodes that the latest step ended, in the order of their rows."""

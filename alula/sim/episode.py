@@ -5,19 +5,20 @@ from typing import Any, NamedTuple
 from alula.control.actions import Rates
 from alula.control.observation import magnified
 from alula.control.rotation import rotation_matrix
-from alula.control.state import Motion
 from alula.control.task_graphs import TaskGraphs
 from alula.errors import AlulaError
 from alula.kernels import Random, Scalar, Vec, apply, choose, concat, dot, is_finite, lift, trace, where
 from alula.kernels.layout import Stage
 from alula.kernels.trace import leaves
 from alula.schema import merged
+from alula.sim.dynamics import Dynamics
 from alula.sim.engine import Loop, State
 from alula.sim.plant import Plant
-from alula.sim.task import TOUCHING_M
-from alula.vehicle import World
+from alula.sim.underwater.plant import SubmergedPlant
+from alula.vehicle import Submersible, Vehicle, World
 
 FINAL_ERROR_WINDOW_S = 1.0
+_PLANTS: dict[type, type[Dynamics[Any, Any]]] = {Vehicle: Plant, Submersible: SubmergedPlant}
 _DIVERGED_SPEED = 300.0  # m/s or rad/s
 
 
@@ -46,7 +47,7 @@ class Episodes:
         if world.offboard_share and task.actions != Rates.names:
             raise AlulaError("Offboard, an autopilot takes thrust and body rates, so that needs actions=rates.")
         self.task = task
-        self.plant = Plant(task.vehicle, world, task.sim_dt)
+        self.plant = _PLANTS[type(task.craft)](task.craft, world, task.sim_dt)
         self.steps = round(episode_s / task.control_dt)
         self.final_steps = round(FINAL_ERROR_WINDOW_S / task.control_dt)
 
@@ -69,12 +70,13 @@ class Episodes:
     def fresh(self, key: Scalar, level: dict[str, Any]) -> State:
         random = Random(key)
         start = apply(self.task.start, key=random.bits(), level=level)
-        plant = self.plant.start(Motion(**start["body"]), start["flying"][0], random)
+        body, (flow_share,) = self.plant.body_type(**start["body"]), start.get("flow_share", [1.0])
+        plant = self.plant.start(body, start["flying"][0], random, flow_share)
         memory = apply(self.task.engage, estimate=plant.sensors.estimate, flying=start["flying"])["memory"]
         return {
             "plant": plant,
             "memory": merged(memory, {"course": start.get("course", {})}),
-            "motors": Vec(self.task.vehicle.hover_motors),
+            "motors": Vec(self.task.craft.hover_motors),
             "level": level,
             "goal": start["goal"],
             "progress": start["progress"],
@@ -136,15 +138,11 @@ class Episodes:
             goal=state["goal"],
             dt_s=task.control_dt,
         )
-        world_to_body, airframe = rotation_matrix(plant.body.quat_wxyz).T, plant.airframe
+        world_to_body = rotation_matrix(plant.body.quat_wxyz).T
         privileged = concat(
             world_to_body @ magnified(state["goal"]["pos_w"] - plant.body.pos_w),
             world_to_body @ plant.body.vel_w,
-            airframe.full_thrust_n.sum()
-            / (airframe.mass_kg * task.vehicle.propulsion.full_thrust_n / task.vehicle.mass_kg),
-            airframe.gain_up / task.sim_dt,
-            airframe.delay_s / task.control_dt,
-            where(plant.body.pos_w[2] < task.vehicle.rest_height_m + TOUCHING_M, 1.0, 0.0),
+            self.plant.hidden(plant, task.control_dt),
         )
         return {
             "state": state | {"memory": seen["memory"]},

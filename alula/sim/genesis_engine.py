@@ -2,8 +2,6 @@
 
 from torch import Tensor
 
-from alula.control.rotation import rotation_matrix
-from alula.control.state import Motion
 from alula.kernels import Scalar, Vec, choose, concat, is_finite, lift, trace
 from alula.kernels.batch import Batch, Form
 from alula.kernels.layout import Stage
@@ -15,35 +13,33 @@ class GenesisEngine(Engine):
     def __init__(self, loop: Loop, num_envs: int, form: Form, device: str) -> None:
         def drive(state: State, command: Vec) -> dict[str, object]:
             state, wrench = loop.drive(state, command)
-            load_w = concat(wrench.force_w, rotation_matrix(state["plant"].body.quat_wxyz) @ wrench.torque_b)
-            sound = is_finite(load_w.sum())
-            load_w = choose(sound, -load_w, Vec.zeros(6))
+            load = concat(wrench.force_w, wrench.torque_b, wrench.joint_torques)
+            sound = is_finite(load.sum())
             state |= {"diverged": state["diverged"] | ~sound}
-            return {"state": state, "negated_force_w": load_w[:3], "negated_torque_w": load_w[3:]}
+            return {"state": state, "load": choose(sound, load, Vec.zeros(len(load)))}
 
         def absorb(state: State, pose: Vec, twist: Vec, errors: Scalar) -> dict[str, object]:
-            state = loop.moved(state, Motion(pose[:3], twist[:3], pose[3:], twist[3:]))
+            state = loop.moved(state, loop.plant.body_at(pose, twist))
             return {"state": state | {"diverged": state["diverged"] | (errors > 0)}}
 
         def export(state: State) -> dict[str, object]:
-            body, airframe = state["plant"].body, state["plant"].airframe
+            (pose, twist), airframe = loop.plant.coordinates(state["plant"].body), state["plant"].airframe
             return {
                 "restarted": state["done"],
-                "pose": concat(body.pos_w, body.quat_wxyz),
-                "twist": concat(body.vel_w, body.omega_b),
+                "pose": pose,
+                "twist": twist,
                 "mass_kg": airframe.mass_kg,
                 "inertia_kg_m2": airframe.inertia_kg_m2,
             }
 
         driving = Stage(trace(drive, state=loop.state, command=Vec.zeros(loop.command_size)))
-        absorbing = Stage(
-            trace(absorb, state=loop.state, pose=Vec.zeros(7), twist=Vec.zeros(6), errors=lift(0, "uint32"))
-        )
+        pose, twist = loop.plant.coordinates(loop.state["plant"].body)
+        absorbing = Stage(trace(absorb, state=loop.state, pose=pose, twist=twist, errors=lift(0, "uint32")))
         restart = [*loop.restart, Stage(trace(export, state=loop.state))]
         programs = {"drive": [driving], "absorb": [absorbing], "judge": loop.after_ticks, "restart": restart}
         self.batch = Batch(programs, num_envs, form, device)
         frames = loop.track.frames if loop.track else []
-        self.scene = GenesisScene(loop.plant.vehicle, num_envs, loop.plant.dt_s, device, frames)
+        self.scene = GenesisScene(loop.plant.mjcf(), num_envs, loop.plant.dt_s, device, frames)
         self._ticks = loop.ticks
 
     def restart(self) -> None:
@@ -61,8 +57,7 @@ class GenesisEngine(Engine):
         run, ports, scene = self.batch.run, self.batch.ports, self.scene
         for _ in range(self._ticks):
             run["drive"]()
-            scene.negated_force_w.copy_(ports["negated_force_w"])
-            scene.negated_torque_w.copy_(ports["negated_torque_w"])
+            scene.load.copy_(ports["load"])
             scene.step()
             ports["pose"].copy_(scene.pose)
             ports["twist"].copy_(scene.twist)

@@ -1,4 +1,4 @@
-"""One rigid body among gates, over a ground plane. Everything that reaches into Genesis's solver is here."""
+"""One vehicle among gates, over a ground plane. Everything that reaches into Genesis's solver is here."""
 
 import ctypes
 import sys
@@ -11,8 +11,9 @@ from torch import Tensor
 
 from alula.control.track import Frame
 from alula.errors import AlulaError
+from alula.sim.dynamics import words
 from alula.terminal import waiting
-from alula.vehicle import GRAVITY_M_S2, Vehicle
+from alula.vehicle import GRAVITY_M_S2
 
 # Genesis loads these even when nothing is drawn.
 _DEBIAN_PACKAGES = {
@@ -47,19 +48,13 @@ def start_genesis(device: str) -> Any:
     return gs
 
 
-def _mjcf(vehicle: Vehicle) -> str:
-    half_x, half_y = (max(abs(rotor.pos_b[axis]) for rotor in vehicle.rotors) for axis in (0, 1))
-    # Every episode sets its own inertia; this one need only be valid.
-    moment = max(vehicle.inertia_kg_m2)
-    return f"""<mujoco><worldbody><body name="vehicle" pos="0 0 {vehicle.rest_height_m}"><freejoint/>
-        <inertial pos="0 0 0" mass="{vehicle.mass_kg}" diaginertia="{moment} {moment} {moment}"/>
-        <geom type="box" size="{half_x} {half_y} {vehicle.rest_height_m}"/></body></worldbody></mujoco>"""
+def _mjcf(parts: str) -> str:
+    """Every episode sets the free body's own place, mass and inertia; these need only be valid."""
+    return f"""<mujoco><worldbody><body name="vehicle" pos="0 0 1"><freejoint/>
+        <inertial pos="0 0 0" mass="1" diaginertia="1 1 1"/>{parts}</body></worldbody></mujoco>"""
 
 
 def _frames_mjcf(frames: Sequence[Frame]) -> str:
-    def words(numbers: Any) -> str:
-        return " ".join(map(str, numbers))
-
     boxes = (
         f'<geom type="box" pos="{words(pos_w)}" size="{words(half_m)}" xyaxes="{words(frame.axes_w[:2].flat)}"/>'
         for frame in frames
@@ -74,7 +69,7 @@ class GenesisScene:
     Fixed boxes leave it as it is. A mesh that is not convex, or a second moving body, would not.
     """
 
-    def __init__(self, vehicle: Vehicle, num_envs: int, dt_s: float, device: str, frames: Sequence[Frame] = ()) -> None:
+    def __init__(self, parts: str, num_envs: int, dt_s: float, device: str, frames: Sequence[Frame] = ()) -> None:
         notice = "Starting Genesis (on its first use on a machine, it compiles for two or three minutes)"
         with nullcontext() if "genesis" in sys.modules else waiting(notice):
             gs = start_genesis(device)
@@ -92,7 +87,7 @@ class GenesisScene:
                 show_viewer=False,
             )
             self.scene.add_entity(gs.morphs.Plane())
-            body = self.scene.add_entity(gs.morphs.MJCF(file=_mjcf(vehicle), align=False, default_armature=None))
+            body = self.scene.add_entity(gs.morphs.MJCF(file=_mjcf(parts), align=False, default_armature=None))
             if frames:
                 self.scene.add_entity(gs.morphs.MJCF(file=_frames_mjcf(frames), align=False, default_armature=None))
             self.scene.build(n_envs=num_envs)
@@ -103,15 +98,15 @@ class GenesisScene:
             return tensor
 
         # The public getters and setters cost more than the laws do. These views are [environments, size].
-        links = self.solver.dyn_state.links
-        self.pose = view(self.solver.qpos).T  # pos_w, quat_wxyz
-        self.twist = view(self.solver.dyn_state.dofs.vel).T  # vel_w, omega_b
-        self.negated_force_w = view(links.cfrc_applied_vel)[self.link]
-        self.negated_torque_w = view(links.cfrc_applied_ang)[self.link]
+        dofs = self.solver.dyn_state.dofs
+        self.pose = view(self.solver.qpos).T  # pos_w, quat_wxyz, and any joints' angles
+        self.twist = view(dofs.vel).T  # vel_w, omega_b, and their rates
+        self.load = view(dofs.ctrl_force).T  # force_w, torque_b, and their torques
+        self.solver.control_dofs_force(torch.zeros_like(self.load))  # which selects that kind of control
         self.errors = view(self.solver._errno)[:, None]  # set where a body has diverged
 
     def step(self) -> None:
-        """The physics of `scene.step`, without its timers, recorders and clearing of the wrench, which we overwrite."""
+        """The physics of `scene.step`, without its timers and recorders."""
         self.solver.substep(0)
 
     def place(self, envs: Tensor, pose: Tensor, twist: Tensor, mass_kg: Tensor, inertia_kg_m2: Tensor) -> None:

@@ -1,6 +1,7 @@
-"""The simulated vehicle: motor commands in, wrench out. Either engine then moves the body."""
+"""The simulated multirotor: motor commands in, wrench out. Either engine then moves the body."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from alula.control.controller import initial_throttle
 from alula.control.rotation import rotation_matrix
@@ -8,8 +9,11 @@ from alula.control.state import Motion
 from alula.kernels import Mat, Random, Scalar, Vec, clamp, concat, cross, dot, sqrt, where
 from alula.sim.air import Air, stirred
 from alula.sim.delay import DelayLine
+from alula.sim.dynamics import Dynamics, Read, Wrench
+from alula.sim.rigid_body import integrate, stop_at_ground
 from alula.sim.sensors import Sensors, SensorState
 from alula.sim.stock_loop import StockLoop, StockState
+from alula.sim.task import TOUCHING_M
 from alula.vehicle import Vehicle, World
 from alula.vehicle.rotors import lag_gain, spool, supply, throttle_for, thrust_fraction
 
@@ -44,23 +48,17 @@ class PlantState:
     stock: tuple[StockState, ...]  # likewise, in a world with offboard episodes
 
 
-@dataclass(frozen=True)
-class Wrench:
-    force_w: Vec  # without gravity
-    torque_b: Vec
-
-
-class Plant:
+class Plant(Dynamics[Vehicle, PlantState]):
     def __init__(self, vehicle: Vehicle, world: World, dt_s: float) -> None:
-        self.vehicle, self.world, self.dt_s = vehicle, world, dt_s
+        super().__init__(vehicle, world, dt_s)
         self.sensors = Sensors(world, vehicle.gyro_cutoff_hz, dt_s)
         self.air, self.stock_loop = Air(vehicle), StockLoop(vehicle, world, dt_s)
 
     def command(self, motors: Vec, action: Vec) -> Vec:
-        """What `drive` takes. Offboard, the policy's action goes to the autopilot, and its motors nowhere."""
+        """Offboard, the policy's action goes to the autopilot, and its motors nowhere."""
         return concat(motors, action, 1.0) if self.world.offboard_share else motors
 
-    def start(self, body: Motion, flying: Scalar, random: Random) -> PlantState:
+    def start(self, body: Motion, flying: Scalar, random: Random, flow_share: Scalar | float = 1.0) -> PlantState:
         vehicle, propulsion, world = self.vehicle, self.vehicle.propulsion, self.world
         throttle = initial_throttle(vehicle, flying)
         motors = self._thrust_fractions(throttle)
@@ -81,7 +79,7 @@ class Plant:
             gain_up=lag_gain(propulsion.lag_up_s * lag_scale, self.dt_s),
             gain_down=lag_gain(propulsion.lag_down_s * lag_scale, self.dt_s),
             delay_s=delay_s,
-            wind_w=concat(random.direction(2) * random.uniform(0.0, world.wind_m_s), 0.0),
+            wind_w=concat(random.direction(2) * (flow_share * random.uniform(0.0, world.wind_m_s)), 0.0),
             scales={name: random.around(1, spread) for name, spread in spreads.items() if spread},
         )
         sensors = self.sensors.start(body, random)
@@ -120,12 +118,32 @@ class Plant:
         wrench = Wrench(body_to_world @ (Vec([0.0, 0.0, lift[0]]) + drag_b), torque_b)
         return replace(state, commands=commands, throttle=throttle, rotor_momentum=momentum), wrench
 
+    def integrate(self, state: PlantState, wrench: Wrench) -> Motion:
+        free = integrate(state.body, wrench, state.airframe.mass_kg, state.airframe.inertia_kg_m2, self.dt_s)
+        return stop_at_ground(state.body, free, self.vehicle.rest_height_m)
+
     def moved(self, state: PlantState, body: Motion, random: Random) -> PlantState:
         # Either engine's velocity is the mean over the step just taken. A sensor would give that at its end.
         sensed = replace(body, vel_w=1.5 * body.vel_w - 0.5 * state.body.vel_w)
         sensors, air_w = self.sensors.sense(state.sensors, sensed, random), state.airframe.wind_w - body.vel_w
         gusts_w = tuple(stirred(gust, air_w, self.world.turbulence_m_s, self.dt_s, random) for gust in state.gusts_w)
         return replace(state, body=body, sensors=sensors, gusts_w=gusts_w)
+
+    def hidden(self, state: PlantState, control_dt: float) -> Vec:
+        vehicle, airframe = self.vehicle, state.airframe
+        return concat(
+            airframe.full_thrust_n.sum() / (airframe.mass_kg * vehicle.propulsion.full_thrust_n / vehicle.mass_kg),
+            airframe.gain_up / self.dt_s,
+            airframe.delay_s / control_dt,
+            where(state.body.pos_w[2] < vehicle.rest_height_m + TOUCHING_M, 1.0, 0.0),
+        )
+
+    def mjcf(self) -> str:
+        half_x, half_y = (max(abs(rotor.pos_b[axis]) for rotor in self.vehicle.rotors) for axis in (0, 1))
+        return f'<geom type="box" size="{half_x} {half_y} {self.vehicle.rest_height_m}"/>'
+
+    def truth(self, read: Read) -> dict[str, Any]:
+        return {"wind_w": read("airframe.wind_w")}
 
     def _thrust_fractions(self, throttle: Vec) -> Vec:
         return throttle.map(lambda value: thrust_fraction(value, self.vehicle.propulsion))

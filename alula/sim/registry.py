@@ -15,16 +15,19 @@ from alula.schema import merged
 from alula.sim.presets import named_presets, path_of
 from alula.sim.settings import EnvSettings
 from alula.sim.task_code import TaskCode, import_entry_point, import_script
-from alula.vehicle import Vehicle, load_vehicle
+from alula.vehicle import Craft, Submersible, Vehicle, load_craft
 
 _BUILT_IN = {
     "goto": "alula.sim.goto:GoTo",
     "goto_plain": "alula.sim.goto:GoToPlain",
     "track": "alula.sim.tracking:Tracking",
     "race": "alula.sim.race:Race",
+    "station_keeping": "alula.sim.underwater.station_keeping:StationKeeping",
 }
+_DEFAULT_TASKS = {Vehicle: "goto", Submersible: "station_keeping"}
 _ENTRY_POINTS = "alula.tasks"
 _CONFIGS, _SCRIPTS = ("config.yaml", "config.yml"), ("task.py",)
+_ROTOR_KEYS = {"observation", "actions", "ground_starts", "motor_lag_s"}
 _MAX_STAGES = 64
 
 Settings = TypeVar("Settings", bound=EnvSettings)
@@ -151,15 +154,22 @@ def with_configs(choices: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _chosen(choices: Mapping[str, Any]) -> Experiment:
-    return find_experiment(str(choices.get("task", EnvSettings.model_fields["task"].default)))
+    if "task" in choices or "vehicle" not in choices:
+        return find_experiment(str(choices.get("task", _DEFAULT_TASKS[Vehicle])))
+    return find_experiment(_DEFAULT_TASKS[type(load_craft(str(choices["vehicle"])))])
 
 
-def resolve(kind: type[Settings], choices: Mapping[str, Any]) -> tuple[Settings, Vehicle]:
+def resolve(kind: type[Settings], choices: Mapping[str, Any]) -> tuple[Settings, Craft]:
     """Defaults, then the vehicle's world, the task's settings, presets and config files, and the user's words."""
     experiment, stated = _chosen(choices), with_configs(choices)
     code = experiment.code
-    name = str(stated.get("vehicle", kind.model_fields["vehicle"].default))
-    vehicle = load_vehicle(name)
+    name = str(stated.get("vehicle", code.kind.default_vehicle))
+    vehicle = load_craft(name)
+    if not isinstance(vehicle, code.kind.vehicle_type):
+        raise AlulaError(
+            f"The task '{experiment.name}' is for vehicles like {code.kind.default_vehicle}, which {name} is not. "
+            f"Try task={_DEFAULT_TASKS[type(vehicle)]}."
+        )
     with code.blamed():
         own = code.kind.defaults(vehicle, stated)
     if code.wrote("defaults"):
@@ -172,7 +182,11 @@ def resolve(kind: type[Settings], choices: Mapping[str, Any]) -> tuple[Settings,
         merged({"world": dict(vehicle.default_world)}, values, {"task": experiment.found_by, "vehicle": name}),
         "Settings" + "".join(f", with {path}" for path in reversed(experiment.configs)),
     )
-    if settings.motor_lag_s:
+    if not isinstance(vehicle, Vehicle):
+        for key in _ROTOR_KEYS & stated.keys():
+            if getattr(settings, key) != kind.model_fields[key].default:
+                raise AlulaError(f"{key} is a setting for multirotors, which {name} is not.")
+    elif settings.motor_lag_s:
         lags = {"lag_up_s": settings.motor_lag_s, "lag_down_s": settings.motor_lag_s}
         vehicle = vehicle.model_copy(update={"propulsion": vehicle.propulsion.model_copy(update=lags)})
     return settings, vehicle

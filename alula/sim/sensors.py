@@ -1,7 +1,7 @@
 """The state estimate that an autopilot would hand to the controller: late, filtered and noisy."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from alula.control.rotation import turned
 from alula.control.state import Motion
@@ -49,5 +49,6 @@ class Sensors:
         omega_b = state.filtered_omega_b
         omega_b = omega_b + lag_gain(self.gyro_lag_s, self.dt_s) * (body.omega_b - omega_b)
         quat_wxyz = turned(body.quat_wxyz, random.normal(world.attitude_noise_rad, 3))
-        estimate = Motion(pos_w, vel_w, quat_wxyz, omega_b + random.normal(world.gyro_noise_rad_s, 3))
+        noisy_omega_b = omega_b + random.normal(world.gyro_noise_rad_s, 3)
+        estimate = replace(body, pos_w=pos_w, vel_w=vel_w, quat_wxyz=quat_wxyz, omega_b=noisy_omega_b)
         return SensorState(estimate, history, omega_b, drift_w, ticks_to_fix)

@@ -10,11 +10,9 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-from alula.control.path import Path
-from alula.control.state import Goal, Motion
 from alula.kernels import Mat, Random, Scalar, Vec, concat
 from alula.kernels.trace import ancestors
-from alula.sim.task import Start, Step, Task
+from alula.sim.task import BaseTask, Start, Step
 from alula.sim.task_code import TaskCode, TaskError
 
 MAX_VALUES = 1024
@@ -114,17 +112,18 @@ def _check_guide(course: object, view: Any) -> None:
     _require_shapes("course", course, view.course)
 
 
-def _check_start(task: Task, start: Any, *_: object) -> None:
+def _check_start(task: BaseTask[Any, Any], start: Any, *_: object) -> None:
     _require(start, Start, "a Start(body, goal)")
-    for name, kinds in (("body", [Motion]), ("goal", [Goal, Path])):
-        if type(getattr(start, name)) not in kinds:
-            raise _WrongError(f"gives {_type(getattr(start, name))} as the {name}. Give a {kinds[0].__name__}")
-    at_rest = Path.along(lambda _: Vec.zeros(3)) if isinstance(start.goal, Path) else Goal.origin()
-    _require_shapes("start", {"body": start.body, "goal": start.goal}, {"body": Motion.at_rest(), "goal": at_rest})
+    for name, examples in (("body", [task.at_rest]), ("goal", task.goals)):
+        given = getattr(start, name)
+        if not (alike := [example for example in examples if type(example) is type(given)]):
+            raise _WrongError(f"gives {_type(given)} as the {name}. Give a {type(examples[0]).__name__}")
+        _require_shapes("start", {name: given}, {name: alike[0]})
+    _require_shapes("flow_share", start.flow_share, 1.0)
     _check_condition(start.flying)
     _check_memory(start.progress)
     _check_memory(start.course)
-    begun = type(task).begin(task, Motion.at_rest())
+    begun = type(task).begin(task, task.at_rest)
     _require_shapes("course", start.course, {name: begun[name] for name in start.course if name in begun})
 
 
@@ -170,7 +169,7 @@ def _named(path: tuple[str, ...]) -> str:
 class Inspector:
     """Stands between the tracer and each method of `task` that the user wrote."""
 
-    def __init__(self, code: TaskCode, task: Task) -> None:
+    def __init__(self, code: TaskCode, task: BaseTask[Any, Any]) -> None:
         self.code, self.task = code, task
         self._latest: dict[str, tuple[tuple[object, ...], dict[tuple[str, ...], list[int]]]] = {}
         checks: dict[str, Callable[..., None]] = {

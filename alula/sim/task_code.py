@@ -12,10 +12,11 @@ from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from alula.errors import AlulaError
 from alula.files import read_bytes
-from alula.sim.task import Task
+from alula.sim.task import BaseTask, Task
 
 MAX_SOURCE_BYTES = 1024 * 1024
 
@@ -28,7 +29,7 @@ class TaskError(AlulaError):
 
 @dataclass(frozen=True)
 class TaskCode:
-    kind: type[Task]
+    kind: type[BaseTask[Any, Any]]
     sources: Sources = field(default_factory=dict)  # the user's files, as they were imported; none for a built-in
 
     def wrote(self, attribute: str) -> bool:
@@ -73,7 +74,7 @@ def _line_in(definition: ast.ClassDef, attribute: str, key: object) -> int:
 
 
 def _advice(error: BaseException) -> str:
-    if isinstance(error, AttributeError) and isinstance(error.obj, Task):
+    if isinstance(error, AttributeError) and isinstance(error.obj, BaseTask):
         return " Set it in __init__. Methods pass values on only through the progress and the course."
     if isinstance(error, KeyError):
         return " Progress holds what reset gave it, a course what begin gave it, and a level what the class lists."
@@ -98,7 +99,7 @@ def blame(
         users = [f"{frame.filename}, line {frame.lineno}" for frame in frames if is_users(Path(frame.filename))]
         if isinstance(error, AlulaError) and not users:
             raise
-        inherited = [frame.name for frame in frames if frame.name in vars(Task)]
+        inherited = [frame.name for frame in frames if frame.name in {*vars(BaseTask), *vars(Task)}]
         place = users[-1] if users else otherwise() + "".join(f", in the {name} it inherits" for name in inherited[:1])
         kind = "" if isinstance(error, AlulaError) else f"{type(error).__name__}: "
         raise TaskError(f"{place}: {kind}{str(error).partition(chr(10))[0].rstrip('.')}.{advice(error)}") from error
@@ -149,7 +150,7 @@ def import_script(script: Path) -> TaskCode:
     with blame(lambda path: path.parent == script.parent, script.__str__):
         module, sources = run_script(script)
 
-    classes = {value for value in vars(module).values() if inspect.isclass(value) and issubclass(value, Task)}
+    classes = {value for value in vars(module).values() if inspect.isclass(value) and issubclass(value, BaseTask)}
     own = {kind for kind in classes if kind.__module__ == module.__name__}
     leaves = sorted((kind for kind in own if not own & set(kind.__mro__[1:])), key=lambda kind: kind.__name__)
     if not leaves:
@@ -166,10 +167,10 @@ def import_entry_point(entry: EntryPoint) -> TaskCode:
     package, named = entry.module.partition(".")[0], f"The entry point '{entry.name} = {entry.value}'"
     with blame(lambda path: package in (*path.parts, path.stem), lambda: named):
         kind = entry.load()
-    if not (inspect.isclass(kind) and issubclass(kind, Task)):
+    if not (inspect.isclass(kind) and issubclass(kind, BaseTask)):
         raise TaskError(f"{named} must name a subclass of alula.tasks.Task.")
     bases = (
-        inspect.getmodule(base) for base in kind.__mro__ if not _is_ours(base.__module__) and issubclass(base, Task)
+        inspect.getmodule(base) for base in kind.__mro__ if not _is_ours(base.__module__) and issubclass(base, BaseTask)
     )
     paths = (Path(module.__file__) for module in bases if module and module.__file__)
     return TaskCode(kind, {path: path.read_bytes() for path in paths if path.suffix == ".py"})

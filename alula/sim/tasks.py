@@ -3,19 +3,18 @@
 from functools import partial
 from typing import Any
 
-from alula.control.controller import Controller
 from alula.control.state import Goal, Motion
 from alula.control.task_graphs import TaskGraphs
 from alula.errors import AlulaError
 from alula.kernels import Random, Scalar, Vec, clamp, lift, trace
 from alula.sim.registry import find_experiment
 from alula.sim.settings import EnvSettings, chosen_level
-from alula.sim.task import AIRBORNE_M, Level, Step, Task, Values
+from alula.sim.task import BaseTask, Laws, Level, Step, Values
 from alula.sim.task_checks import Inspector
-from alula.vehicle import Vehicle
+from alula.vehicle import Craft
 
 
-def _start(task: Task, action_size: int, key: Scalar, level: Level) -> dict[str, Any]:
+def _start(task: BaseTask[Any, Any], action_size: int, key: Scalar, level: Level) -> dict[str, Any]:
     start = task.reset(Random(key), level)
     flying = lift(start.flying, "bool")
     progress = {
@@ -27,16 +26,25 @@ def _start(task: Task, action_size: int, key: Scalar, level: Level) -> dict[str,
         "last_action": Vec.zeros(action_size),
         "last_motors": Vec(task.vehicle.hover_motors),
     }
-    return {"body": start.body, "flying": flying, "goal": start.goal, "progress": progress, "course": start.course}
+    return {
+        "body": start.body,
+        "flying": flying,
+        "goal": start.goal,
+        "progress": progress,
+        "course": start.course,
+        "flow_share": start.flow_share,
+    }
 
 
-def _judge(task: Task, progress: Values, body: Motion, goal: Goal, action: Vec, motors: Vec) -> dict[str, object]:
+def _judge(
+    task: BaseTask[Any, Any], progress: Values, body: Motion, goal: Goal, action: Vec, motors: Vec
+) -> dict[str, object]:
     action, time_s = action.map(clamp, -1.0, 1.0), progress["time_s"] + task.settings.control_dt
     step = task.advance(Step(body, goal, action=action, motors=motors, **progress | {"time_s": time_s}))
     onward = {
         "progress": step.progress,
         "time_s": time_s,
-        "airborne": step.airborne | (body.pos_w[2] > task.vehicle.rest_height_m + AIRBORNE_M),
+        "airborne": step.airborne | task.clear_of_ground(body),
         "last_pos_w": body.pos_w,
         "last_action": action,
         "last_motors": motors,
@@ -53,7 +61,7 @@ def _judge(task: Task, progress: Values, body: Motion, goal: Goal, action: Vec, 
     }
 
 
-def trace_task(settings: EnvSettings, vehicle: Vehicle) -> TaskGraphs:
+def trace_task(settings: EnvSettings, vehicle: Craft) -> TaskGraphs:
     experiment = find_experiment(settings.task)
     with experiment.code.blamed():
         inspector = Inspector(experiment.code, experiment.code.kind(vehicle, settings))
@@ -65,12 +73,12 @@ def trace_task(settings: EnvSettings, vehicle: Vehicle) -> TaskGraphs:
 
 
 def traced(
-    name: str, task: Task, settings: EnvSettings, vehicle: Vehicle, controller: Controller | None = None
+    name: str, task: BaseTask[Any, Any], settings: EnvSettings, vehicle: Craft, controller: Laws | None = None
 ) -> TaskGraphs:
-    controller = controller or Controller(vehicle, task, settings.world, settings.control_dt)
+    controller = controller or task.controller()
     start, level = partial(_start, task, len(controller.actions)), chosen_level(task.level, settings.level)
 
-    motion, action, motors = Motion.at_rest(), Vec.zeros(len(controller.actions)), Vec(vehicle.hover_motors)
+    motion, action, motors = task.at_rest, Vec.zeros(len(controller.actions)), Vec(vehicle.hover_motors)
     # An unknown key, so that a value which a task keeps from this example cannot pass for a constant.
     flying, key = lift(True, "bool"), Scalar("input", "uint32")
     memory = controller.engage(motion, flying)["memory"]

@@ -15,7 +15,7 @@ from alula.sim.settings import EnvSettings
 from alula.train.catalogue import CUSTOM, LEARNERS
 from alula.train.options import BpttSettings, Count, Envs, NetworkSettings, PpoSettings, Share, Unit
 from alula.train.recipes import CustomSettings, Recipe, RslRlSettings, SacSettings, Sb3Settings, Td3Settings
-from alula.vehicle import Vehicle, World
+from alula.vehicle import Craft, Vehicle, World
 from alula.vehicle.plausibility import doubts
 
 
@@ -100,11 +100,11 @@ class TrainSettings(EnvSettings):
         return self.world.widened(self.widen).model_copy(update={"stress_share": self.stress_share})
 
 
-def resolve_training(choices: Mapping[str, Any]) -> tuple[TrainSettings, Vehicle]:
+def resolve_training(choices: Mapping[str, Any]) -> tuple[TrainSettings, Craft]:
     (settings, vehicle), stated = resolve(TrainSettings, choices), with_configs(choices)
     settings = settings.model_copy(update={"learner": _located(_chosen_learner(settings, stated))})
     _require_honoured(settings, stated)
-    if settings.check_vehicle and (found := doubts(vehicle)):
+    if settings.check_vehicle and isinstance(vehicle, Vehicle) and (found := doubts(vehicle)):
         raise AlulaError(f"{settings.vehicle}: {' '.join(found)} If the file is right, add check_vehicle=false.")
     return settings, vehicle
 

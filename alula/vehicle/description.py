@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, model_validator
 
 from alula.schema import Schema
+from alula.vehicle.allocation import allocation, effectiveness
 from alula.vehicle.propellers.description import Propeller
 from alula.vehicle.world import POSITION_SOURCES, PositionSource, World
 
@@ -110,13 +111,12 @@ class Vehicle(Schema):
     def effectiveness(self) -> NDArray[np.float64]:
         """[4, rotors]: collective thrust and body torque for each newton of each rotor."""
         drag_arm_m = self.propulsion.torque_per_thrust_m
-        return np.array([(1.0, r.pos_b[1], -r.pos_b[0], -r.spin_sign * drag_arm_m) for r in self.rotors]).T
+        return effectiveness((r.pos_b, (0, 0, 1), -r.spin_sign * drag_arm_m) for r in self.rotors)[2:]
 
     @property
     def allocation(self) -> NDArray[np.float64]:
         """[rotors, 4]: fractions of full thrust for each unit of collective thrust and body torque."""
-        # Rounding drops the last bits, in which linear algebra libraries differ, and makes true zeros exact.
-        return np.round(np.linalg.pinv(self.effectiveness), 9) / self.propulsion.full_thrust_n
+        return allocation(self.effectiveness, self.propulsion.full_thrust_n)
 
     @property
     def hover_motors(self) -> NDArray[np.float64]:

@@ -1,7 +1,9 @@
 """Find a vehicle by name or by file, and write one out."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -9,6 +11,7 @@ from alula.errors import AlulaError
 from alula.files import built_in_or_file, read_yaml, write, yaml_names
 from alula.vehicle.description import Vehicle
 from alula.vehicle.draft import NEEDED, Draft, parse_draft, vehicle_from
+from alula.vehicle.submersible import Submersible
 
 _BUILTIN = Path(__file__).with_name("builtin")
 FOREIGN_SUFFIXES = [
@@ -31,12 +34,34 @@ _REMARKS = {key.rpartition(".")[2]: f"missing: {what}" for key, what in NEEDED.i
 }
 
 
-def builtin_names() -> list[str]:
-    return yaml_names(_BUILTIN)
+Craft = Vehicle | Submersible
+
+
+def builtin_names(submersibles: bool = False) -> list[str]:
+    """Of the multirotors, or of all."""
+    return [name for name in yaml_names(_BUILTIN) if submersibles or not is_submersible(read_vehicle_file(name)[0])]
+
+
+def is_submersible(values: Mapping[str, Any]) -> bool:
+    return bool(values.keys() & {"kind", "thrusters"})
+
+
+def load_craft(name_or_file: str | Path) -> Craft:
+    values, _ = read_vehicle_file(name_or_file)
+    return (
+        Submersible.parse(values, f"Vehicle {name_or_file}") if is_submersible(values) else load_vehicle(name_or_file)
+    )
 
 
 def load_draft(name_or_file: str | Path) -> Draft:
-    """A vehicle that need not be complete."""
+    """A multirotor that need not be complete."""
+    values, path = read_vehicle_file(name_or_file)
+    if is_submersible(values):
+        raise AlulaError(f"{name_or_file} is a submersible, and this needs a multirotor.")
+    return parse_draft(values, path.stem, f"Vehicle {name_or_file}")
+
+
+def read_vehicle_file(name_or_file: str | Path) -> tuple[dict[str, Any], Path]:
     name = str(name_or_file)
     path = built_in_or_file(name, _BUILTIN, "vehicle", "alula vehicle show crazyflie --yaml")
     if path.suffix.lower() in FOREIGN_SUFFIXES:
@@ -44,7 +69,7 @@ def load_draft(name_or_file: str | Path) -> Draft:
     values = read_yaml(path)
     if not isinstance(values, dict):
         raise AlulaError(f"{path} is not a vehicle file. See what one holds with: alula vehicle show crazyflie --yaml")
-    return parse_draft(values, path.stem, f"Vehicle {name}")
+    return values, path
 
 
 def load_vehicle(name_or_file: str | Path) -> Vehicle:
@@ -67,8 +92,8 @@ _Dumper.add_representer(tuple, lambda dumper, items: _represent_list(dumper, lis
 _Dumper.add_multi_representer(float, lambda dumper, value: dumper.represent_float(float(value)))  # NumPy's
 
 
-def vehicle_yaml(vehicle: Vehicle | Draft) -> str:
-    values = vehicle.model_dump(mode="json") if isinstance(vehicle, Vehicle) else vehicle
+def vehicle_yaml(vehicle: Craft | Draft) -> str:
+    values = vehicle.model_dump(mode="json") if isinstance(vehicle, Craft) else vehicle
     text = yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
     unknown = re.compile(rf"^[ -]*({'|'.join(_REMARKS)}): (null|\[.*null.*\])$", re.MULTILINE)
     return unknown.sub(lambda line: f"{line[0]}  # {_REMARKS[line[1]]}", text)

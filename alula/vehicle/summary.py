@@ -8,6 +8,7 @@ from alula.errors import AlulaError
 from alula.vehicle.description import Vehicle
 from alula.vehicle.draft import NEEDED, Draft, completed, missing, vehicle_from
 from alula.vehicle.plausibility import hover_commands, impossibilities, oddities, places, unit_doubts
+from alula.vehicle.submersible import Submersible
 
 _AXES = ("roll", "pitch", "yaw")
 _GRADES = {"impossible": "IMPOSSIBLE", "unresolved": "UNRESOLVED", "doubts": "DOUBTFUL", "unusual": "UNUSUAL"}
@@ -89,3 +90,16 @@ def summary(found: dict[str, Any]) -> str:
         *(f"source: {source}" for source in found["sources"]),
     ]
     return "\n".join(line.rstrip() for line in "\n  ".join(lines).split("\n"))
+
+
+def submersible_summary(craft: Submersible) -> str:
+    force_n, torque_n_m = (", ".join(f"{x:.3g}" for x in part) for part in np.split(craft.full_wrench, 2))
+    lines = [
+        f"{craft.name}: {craft.description}".rstrip(": "),
+        f"hull {craft.mass_kg:g} kg, displacing {craft.dynamics.volume_m3 * craft.dynamics.water_kg_m3:g} kg",
+        f"{len(craft.thrusters)} thrusters: at most {force_n} N along x, y and z, or {torque_n_m} N m about them",
+        f"arm {sum(link.mass_kg for link in craft.arm):.3g} kg, with {len(craft.arm)} joints",
+        *(f"estimated {key}: {reason}" for key, reason in craft.estimates.items()),
+        *(f"source: {source}" for source in craft.sources),
+    ]
+    return "\n  ".join(lines)

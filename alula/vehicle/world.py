@@ -35,6 +35,7 @@ class World(Schema):
     torque_spread: Fraction = 0.0  # of the rotors' drag torque, for a given thrust
     drag_spread: Fraction = 0.0
     wind_m_s: Size = 2.0  # steady, horizontal, up to this speed
+    current_m_s: Size = 0.0  # the same, under water
     turbulence_m_s: Size = 0.0  # on top of the wind, as a standard deviation on each axis
     stress_share: Fraction = 0.0  # of episodes with about twice the motor lag, or about 40 ms of delay
 
@@ -54,7 +55,9 @@ class World(Schema):
     def widened(self, factor: float) -> "World":
         """The same world with every per-episode range scaled."""
         ranges = {
-            key: factor * value for key, value in self if "spread" in key or key in ("wind_m_s", "turbulence_m_s")
+            key: factor * value
+            for key, value in self
+            if "spread" in key or key in ("wind_m_s", "current_m_s", "turbulence_m_s")
         }
         return self.model_copy(update=ranges)
 

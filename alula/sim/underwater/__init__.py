@@ -1,0 +1,1 @@
+"""A submersible with an arm: its plant, its controller and its task."""
