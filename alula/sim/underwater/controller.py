@@ -18,6 +18,7 @@ _PRIORITY = ("roll", "pitch", "yaw", "heave", "sway", "surge")  # as in the air,
 @dataclass(frozen=True)
 class Station(Goal):
     joints_rad: Vec
+    joint_rates: Vec
 
 
 @dataclass(frozen=True)

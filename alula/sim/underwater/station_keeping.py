@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from alula.control.observation import REACH_M, heading_b, magnified
 from alula.control.rotation import quat_about, quat_multiply, rotation_matrix
 from alula.control.state import Motion
-from alula.kernels import Number, Random, Scalar, Vec, concat, cos, dot, lift, limited, maximum, norm, sin, where
+from alula.kernels import Number, Random, Scalar, Vec, concat, cos, dot, lift, limited, maximum, norm, sin, tanh, where
 from alula.sim.chain import Jointed
 from alula.sim.goto import HOLD_S, SUCCESS_RADIUS_M
 from alula.sim.task import BaseTask, Level, Start, Step, Values
@@ -48,7 +48,7 @@ class StationKeeping(BaseTask[Submersible, SubmergedView]):
 
     @property
     def goals(self) -> list[Station]:
-        return [Station(Vec.zeros(3), lift(0.0), self.at_rest.joints_rad)]
+        return [Station(Vec.zeros(3), lift(0.0), self.at_rest.joints_rad, self.at_rest.joint_rates)]
 
     def controller(self) -> WrenchController:
         return WrenchController(self)
@@ -63,7 +63,8 @@ class StationKeeping(BaseTask[Submersible, SubmergedView]):
             "heading_b": heading_b(view.goal, world_to_body),
             "joints_rad": body.joints_rad,
             "joint_rates": body.joint_rates,
-            "joint_errors_rad": view.goal.joints_rad - body.joints_rad,
+            "joint_errors_magnified": (view.goal.joints_rad - body.joints_rad).map(lambda rad: tanh(5 * rad)),
+            "wanted_joint_rates": view.goal.joint_rates,
             "last_action": view.last_action,
         }
 
@@ -77,18 +78,21 @@ class StationKeeping(BaseTask[Submersible, SubmergedView]):
             "pace_rad_s": Vec(link.speed_rad_s * random.uniform(*_PACE) for link in arm) / swing_rad,
             "phase_rad": Vec(random.around(0.0, math.pi) for _ in arm),
         }
-        joints_rad = self._joints_rad(progress, lift(0.0))
+        joints_rad, joint_rates = self._arm(progress, lift(0.0))
         tilt = quat_about(concat(random.direction(2), 0.0), random.uniform(0.0, _START_TILT_RAD))
         quat_wxyz = quat_multiply(tilt, quat_about(_UP, random.around(0.0, _START_TILT_RAD)))
         pos_w, vel_w = centre_w + random.in_ball(_START_M), random.in_ball(_START_SPEED_M_S)
         body = replace(self.at_rest, pos_w=pos_w, vel_w=vel_w, quat_wxyz=quat_wxyz, joints_rad=joints_rad)
         target_w, heading_rad = random.in_ball(REACH_M) * level["target"], random.around(0.0, math.pi) * level["target"]
-        goal = Station(centre_w + target_w, heading_rad, joints_rad)
+        goal = Station(centre_w + target_w, heading_rad, joints_rad, joint_rates)
         return Start(body, goal, progress=progress, flow_share=level["current"])
 
-    def _joints_rad(self, progress: Values, time_s: Scalar) -> Vec:
-        waves = (progress["phase_rad"] + progress["pace_rad_s"] * time_s).map(sin)
-        return self.at_rest.joints_rad + progress["swing_rad"] * waves
+    def _arm(self, progress: Values, time_s: Scalar) -> tuple[Vec, Vec]:
+        """The wanted angles and rates."""
+        phase_rad, swing_rad = progress["phase_rad"] + progress["pace_rad_s"] * time_s, progress["swing_rad"]
+        return self.at_rest.joints_rad + swing_rad * phase_rad.map(sin), swing_rad * progress[
+            "pace_rad_s"
+        ] * phase_rad.map(cos)
 
     def _errors(self, step: Step) -> tuple[Scalar, Vec]:
         """The sine of half the turn to the wanted attitude, and each joint's error."""
@@ -98,12 +102,11 @@ class StationKeeping(BaseTask[Submersible, SubmergedView]):
         return norm(turn[1:]), abs(step.goal.joints_rad - step.body.joints_rad)
 
     def advance(self, step: Step) -> Step:
-        assert isinstance(step.goal, Station)
         turn, joints_rad = self._errors(step)
         there = (step.distance_m <= SUCCESS_RADIUS_M) & (turn <= math.sin(SUCCESS_RAD / 2))
         there &= joints_rad.reduce(maximum) <= SUCCESS_RAD  # or it could succeed by keeping the arm still
         held_s = where(there, step.progress["held_s"] + self.settings.control_dt, 0.0)
-        goal = replace(step.goal, joints_rad=self._joints_rad(step.progress, step.time_s))
+        goal = Station(step.goal.pos_w, step.goal.heading_rad, *self._arm(step.progress, step.time_s))
         return replace(step, goal=goal, progress=step.progress | {"held_s": held_s})
 
     def reward(self, step: Step) -> Mapping[str, Number]:
@@ -113,7 +116,7 @@ class StationKeeping(BaseTask[Submersible, SubmergedView]):
             "approach": -0.7 * step.distance_m,
             "precision": -0.5 * step.distance_m / (step.distance_m + 0.1),
             "attitude": -2 * turn,
-            "arm": -joints_rad.sum() / len(joints_rad) * 2,
+            "arm": -5 * joints_rad.sum() / len(joints_rad),
             "smoothness": -0.1 * dot(change, change),
             "spin": -0.02 * dot(step.body.omega_b, step.body.omega_b),
         }
