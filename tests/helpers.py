@@ -9,7 +9,7 @@ from alula.kernels import Vec, trace
 from alula.kernels.torch_form import evaluate
 from alula.vehicle import Vehicle, World, load_vehicle
 
-EXACT_WORLD = {key: 0.0 for key in World.model_fields if not key.endswith("factor")}
+EXACT_WORLD = {key: 0.0 for key in World.model_fields if not key.endswith(("factor", "rad_s2"))}
 
 
 def run_law(law, **arrays):

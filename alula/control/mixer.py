@@ -23,7 +23,9 @@ def what_fits(wanted: Scalar, below: Vec, above: Vec, effects: Iterable[float]) 
     """
     for least, most, effect in zip(below, above, effects, strict=True):
         if effect:
-            wanted = clamp(wanted, *((least * effect, most * effect) if effect > 0 else (most * effect, least * effect)))
+            wanted = clamp(
+                wanted, *((least * effect, most * effect) if effect > 0 else (most * effect, least * effect))
+            )
     return wanted
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from alula.kernels.graph import Graph
 from alula.kernels.layout import LANES, Layout, Stage
+from alula.kernels.template import template
 from alula.kernels.torch_form import TORCH_DTYPES, evaluate
 from alula.toolchain import host_library
 
@@ -33,8 +35,15 @@ class Batch:
             for name, port in self.layout.ports.items()
         }
         self.ports = {name: tensor[:num_envs] for name, tensor in self._padded.items()}
-        self._slots = {name: slot for slot, name in enumerate(self.ports, start=2)}
-        addresses = [tensor.data_ptr() for tensor in (self._state, *self.ports.values())]
+        self._slots = {name: slot for slot, name in enumerate(self.ports, start=3)}
+        bits: list[int] = []
+        if form == "tvm":
+            programs = {
+                name: [replace(stage, graph=template(stage.graph, bits)) for stage in stages]
+                for name, stages in programs.items()
+            }
+        self._numbers = torch.tensor(bits, dtype=torch.uint32, device="cpu")
+        addresses = [tensor.data_ptr() for tensor in (self._numbers, self._state, *self.ports.values())]
         self._arguments = (ctypes.c_int64 * (1 + len(addresses)))(blocks, *addresses)
         self.run = {
             name: self._tvm_program(stages) if form == "tvm" else self._torch_program(stages, form == "torch_compiled")

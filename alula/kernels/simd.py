@@ -11,24 +11,41 @@ from pathlib import Path
 
 from tvm import tirx
 
-from alula.kernels.graph import Graph
+from alula.kernels.graph import Graph, Node
 from alula.kernels.layout import LANES, Field, Layout, Stage
 from alula.kernels.tir import Expr, Function
 
 _PORT_DTYPES = {"float32": "float32", "uint32": "uint32", "bool": "uint8"}
 
 
+class _Kernel(Function):
+    numbers: Expr
+
+    def _operation(self, node: Node, args: Sequence[Expr]) -> Expr:
+        if node.op == "number":  # loaded at each use, which costs less than keeping it
+            return tirx.Broadcast(self.numbers[node.bits], LANES)
+        if node.op == "look_up_numbers":
+            (index, last), first = args, self.constant("float32", 0)
+            index = self.let(tirx.Select(index > first, index, first))
+            return self.let(
+                self.numbers[tirx.Cast(self.wide("int32"), tirx.Select(index < last, index, last)) + node.bits]
+            )
+        return super()._operation(node, args)
+
+
 def write_kernel(path: Path, stages: Sequence[Stage], layout: Layout, cpu: str) -> None:
-    """An object file with `kernel(arguments)`: the block count, the state's address, and each port's address.
+    """An object file with `kernel(arguments)`: the block count, then the addresses of numbers, state and ports.
+
+    The stages are templates, as `template.py` makes them.
 
     Every thread of an OpenMP team calls it, and runs all stages on one block after another of its own share.
     """
-    function = Function("kernel", {"kind": "llvm", "mcpu": cpu}, LANES)
+    function = _Kernel("kernel", {"kind": "llvm", "mcpu": cpu}, LANES)
     arguments = function.array_parameter("arguments", "int64")
-    state = function.array_at(arguments[1], "float32")
+    function.numbers, state = (function.array_at(arguments[index], "float32") for index in (1, 2))
     ports = {
         name: function.array_at(arguments[index], _PORT_DTYPES[port.dtype])
-        for index, (name, port) in enumerate(layout.ports.items(), start=2)
+        for index, (name, port) in enumerate(layout.ports.items(), start=3)
     }
     thread, threads = (
         function.let(tirx.call_extern("int32", f"omp_get_{name}")) for name in ("thread_num", "num_threads")

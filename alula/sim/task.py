@@ -12,7 +12,7 @@ from alula.control.path import Path
 from alula.control.rotation import rotation_matrix
 from alula.control.state import Goal, Motion
 from alula.control.track import Track
-from alula.kernels import Mat, Number, Random, Scalar, Vec, lift, norm
+from alula.kernels import Mat, Number, Random, Scalar, Vec, dot, held, lift, norm, sqrt
 from alula.sim.dynamics import CraftType
 from alula.sim.settings import EnvSettings
 from alula.vehicle import Craft, Vehicle
@@ -61,6 +61,7 @@ class Step:
     last_pos_w: Vec
     last_action: Vec
     last_motors: Vec
+    spent: Values  # each of `Task.costs`, summed over the time before
 
     @property
     def world_to_body(self) -> Mat:
@@ -133,6 +134,10 @@ class BaseTask(ABC, Generic[CraftType, ViewType]):
     def clear_of_ground(self, body: Motion) -> Scalar | bool:
         return True
 
+    def costs(self, motors: Vec) -> Values:
+        """Rates at which it spends something. Their means over the episode join its measures."""
+        return {}
+
     def finished(self, step: Step) -> Scalar:
         """There is nothing left to do, so the episode ends before its time."""
         return lift(False, "bool")
@@ -165,6 +170,10 @@ class Task(BaseTask[Vehicle, View]):
 
     def observe(self, view: View) -> Values:
         return standard_observation(view, self.settings.observation)
+
+    def costs(self, motors: Vec) -> Values:
+        """What nominal rotors would take at these commands: power goes as the cube of speed."""
+        return {"shaft_power_w": held(self.vehicle.propulsion.full_power_w * dot(motors, motors.map(sqrt)))}
 
     def clear_of_ground(self, body: Motion) -> Scalar:
         return body.pos_w[2] > self.vehicle.rest_height_m + AIRBORNE_M

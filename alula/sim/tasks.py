@@ -25,6 +25,7 @@ def _start(task: BaseTask[Any, Any], action_size: int, key: Scalar, level: Level
         "last_pos_w": start.body.pos_w,
         "last_action": Vec.zeros(action_size),
         "last_motors": Vec(task.vehicle.hover_motors),
+        "spent": dict.fromkeys(task.costs(Vec(task.vehicle.hover_motors)), 0.0),
     }
     return {
         "body": start.body,
@@ -41,7 +42,9 @@ def _judge(
 ) -> dict[str, object]:
     action, time_s = action.map(clamp, -1.0, 1.0), progress["time_s"] + task.settings.control_dt
     step = task.advance(Step(body, goal, action=action, motors=motors, **progress | {"time_s": time_s}))
+    spent = {name: step.spent[name] + rate * task.settings.control_dt for name, rate in task.costs(motors).items()}
     onward = {
+        "spent": spent,
         "progress": step.progress,
         "time_s": time_s,
         "airborne": step.airborne | task.clear_of_ground(body),
@@ -57,7 +60,7 @@ def _judge(
         "finished": lift(task.finished(step), "bool"),
         "success": lift(task.succeeded(step), "bool"),
         "error_m": task.error_m(step),
-        "measures": task.measures(step),
+        "measures": {name: total / time_s for name, total in spent.items()} | dict(task.measures(step)),
     }
 
 
