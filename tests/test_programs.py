@@ -8,10 +8,13 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from helpers import onnx_mlp
 from programs import build, cycle_budget, floats, integer_dense, mlp, on_host, on_reference, on_target, same_bits
 from scipy.special import expit
 
+from alula.compile.compiler import compile_policy
 from alula.compile.cycles import Profiler
 from alula.compile.stack import stack_bound
 from alula.compile.tuning import choose_tilings, link_alone
@@ -176,7 +179,14 @@ def test_every_candidate_is_exact_at_the_worst_inputs_and_fits_the_cache(method,
         {},
         [],
     )
-    for columns, rows, result in ((2, 9, "sums"), (15, 37, "activations"), (64, 11, "rectified"), (135, 11, "sums")):
+    for columns, rows, result in (
+        (1, 9, "sums"),
+        (6, 5, "sums"),
+        (17, 9, "rectified"),
+        (15, 37, "activations"),
+        (64, 11, "rectified"),
+        (135, 11, "sums"),
+    ):
         layer = integer_dense(rng, Slice(x, 0, columns), rows, method, result)
         layer = replace(layer, shift=16) if result != "sums" else layer
         for tiling in candidates(layer):
@@ -245,13 +255,21 @@ def test_awkward_shapes_keep_to_the_budget(widths, method, table, tmp_path):
     assert cycles_of(mlp(widths, method, table, centred=True), tmp_path) <= cycle_budget(widths, table)
 
 
-@pytest.mark.parametrize(("method", "most"), [("winograd", 7500), ("overlapped", 7020)])
-def test_the_reference_network_by_the_independent_estimator(method, most, tmp_path):
-    cycles = cycles_of(mlp((16, 64, 64, 4), method, bits=12), tmp_path)
-    assert cycles <= most
+@pytest.mark.parametrize("method", METHODS)
+def test_cycles_are_those_of_the_independent_estimator(method, tmp_path):
     if not ESTIMATOR.exists():
         pytest.skip("the shared estimator is absent")
+    cycles = cycles_of(mlp((16, 30, 70, 4), method, table=method == "pairs", bits=12), tmp_path)
     assert int(subprocess.check_output([sys.executable, ESTIMATOR, tmp_path / "alone.elf", "policy"])) == cycles
+
+
+def test_the_reference_network_compiles_to_7000_cycles_which_its_layers_add_up_to(tmp_path):
+    onnx.save(onnx_mlp((16, 64, 64, 4)), tmp_path / "net.onnx")
+    np.save(tmp_path / "samples.npy", floats(np.random.default_rng(0), 2000, 16))
+    manifest = compile_policy(tmp_path / "net.onnx", tmp_path / "module", calibration=tmp_path / "samples.npy")
+    cycles = [layer.cycles for layer in manifest.layers]
+    assert sum(cycles) == manifest.costs.policy_cycles <= 7000
+    assert all(1 < count / products < 1.7 for count, products in zip(cycles, (1024, 4096, 256), strict=True))
 
 
 def test_the_choice_of_kernels_does_not_depend_on_what_was_compiled_before(monkeypatch):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from alula.compile.accuracy import ArrayPolicy, Error, Policy, actions_of, significant
+from alula.compile.accuracy import MAX_ERROR, ArrayPolicy, Error, Policy, actions_of, significant
 from alula.compile.calibration import EPISODE_STEPS, calibrate, share_out
 from alula.compile.network import Network
 from alula.compile.quantise import WEIGHT_BYTES, Precision, Quantised, overlap_choices, quantise
@@ -128,11 +128,11 @@ def fit(
         return result, actions, Error.between(expected[:steps], actions)
 
     def quickest(plain: tuple[Quantised, Floats, Error], limit: float) -> tuple[Quantised, Floats, Error]:
-        """With overlapped weights if they pass the action gate. Where flights decide, the last choice has room."""
+        """With overlapped weights if they pass the gate. Where flights decide: within 1%, or 2% for the last."""
         choices = overlap_choices(network, precisions) if plain[2].excess <= limit else []
         for choice in choices:
             found = tried(precisions, overlapped=choice)
-            if found[2].excess <= min(limit, 2.0 if choice is choices[-1] else 1.0):
+            if found[2].excess <= min(limit, (0.02 if choice is choices[-1] else 0.01) / MAX_ERROR):
                 return found
         return plain
 

@@ -150,7 +150,7 @@ class _Lowering:
         elif precision == "int16":
             shift = (weight.shape[1] * 2**15).bit_length() - 15
         room = 2 ** (31 + shift * (precision == "int16"))
-        least_step = np.maximum(least_step, 1.1 * worst_sums(weight, bias_for(weight), source.limits) / room)
+        least_step = np.maximum(least_step, 1.02 * worst_sums(weight, bias_for(weight), source.limits) / room)
         while True:
             stored, step = samples.round(weight, parts * least_step, largest, overlapped)
             whole, step = overlap(stored.astype(int)).astype(float) if overlapped else stored, step / parts

@@ -65,7 +65,8 @@ class Shape(NamedTuple):
 
     @property
     def groups(self) -> int:
-        return self.input_words // self.group_words
+        """Whole ones, which a loop can repeat."""
+        return self.columns // 2 if self.method == "pairs" else self.input_words // 2
 
 
 @dataclass(frozen=True)
@@ -176,6 +177,9 @@ class MicroKernel:
         for group in groups:
             words = range(shape.input_words)[group * shape.group_words : (group + 1) * shape.group_words]
             a = [self._resident[k] if self._resident else Word(input_offset=4 * (k - passed)) for k in words]
+            if len(a) == 1 and 2 * words.stop > shape.columns:
+                code += self._multiply_last_column(sums, a[0], shape.sum_words + group)
+                continue
             for row, total in sums.items():
                 w = Word((row, shape.sum_words + group))
                 add = "smlad {0}, {1}, {2}, {0}" if len(total) == 1 else "smlald {0}, {1}, {2}, {3}"
@@ -188,6 +192,16 @@ class MicroKernel:
                     code += [("", (*total, *a, w)), ("sxtab16 {0}, {1}, {2}", (scratch, a[0], w))]
                     code += [("sxtab16 {0}, {1}, {0}, ror #8", (w, a[1])), (add, (*total, scratch, w))]
         return code
+
+    def _multiply_last_column(self, sums: dict[int, list[Word]], a: Word | str, place: int) -> list[Instruction]:
+        """Where it has no partner, a row's word holds the next row's weight too."""
+        name, operands = (
+            ("smlab", "{0}, {1}, {2}, {0}") if self._shape.sum_words == 1 else ("smlalb", "{0}, {1}, {2}, {3}")
+        )
+        words = [Word((row, place)) for row in list(sums)[::2]]
+        return [
+            (f"{name}{'bt'[k % 2]} {operands}", (*total, a, words[k // 2])) for k, total in enumerate(sums.values())
+        ]
 
     def _finish(self, sums: Sequence[Sequence[Word]]) -> list[Instruction]:
         shape, code = self._shape, list[Instruction]()
@@ -225,6 +239,8 @@ class MicroKernel:
         in_fours = 0 if shape.method == "pairs" else 4 * shape.groups
         fours = padded(layer.weight[:, :in_fours], 4).astype("i1").reshape(shape.rows, -1, 4)
         pairs, bias = padded(layer.coefficients[:, in_fours:], 2).astype("<i2"), layer.bias
+        if shape.columns > in_fours and shape.columns % 2:
+            pairs[:-1, -1] = pairs[1:, -2]
         if shape.method == "winograd":
             bias = bias - (fours[..., :2].astype(np.int64) * fours[..., 2:]).sum(axis=(1, 2))
         order = (2, 0, 3, 1) if shape.method == "winograd" else OVERLAP_ORDER

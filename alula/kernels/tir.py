@@ -214,10 +214,13 @@ class Function:
             return self.let(tirx.reinterpret(dtype, *args))
         return self.let(tirx.call_llvm_pure_intrin(dtype, {"abs": "llvm.fabs", "sqrt": "llvm.sqrt"}[node.op], *args))
 
+    def _table_index(self, index: Expr, last: int) -> Expr:
+        low, high = (self.constant("float32", float_bits(end)) for end in (0, last))
+        index = self.let(tirx.Select(index > low, index, low))
+        return self.let(tirx.Cast(self.wide("int32"), tirx.Select(index < high, index, high)))
+
     def _lookup(self, table: Sequence[float], index: Expr) -> Expr:
-        first, last = (self.constant("float32", float_bits(end)) for end in (0, len(table) - 1))
-        index = self.let(tirx.Select(index > first, index, first))
-        at = self.let(tirx.Cast(self.wide("int32"), tirx.Select(index < last, index, last)))
+        at = self._table_index(index, len(table) - 1)
         return self.let(self.constant_array(np.array(table, np.float32))[at])
 
     def inline(self, graph: Graph, load: Callable[[str, int], Expr], store: Callable[[str, int, Expr], None]) -> None:
