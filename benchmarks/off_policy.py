@@ -38,11 +38,19 @@ _SHARED = {
     "learning_rate": 4e-3,
     "gamma": 0.93,
     "tau": 0.3,
-    "n_steps": 8,
+    "n_steps": 4,
 }
 TUNED = {
     "sac": _SHARED | {"ent_coef": "auto_0.003"},
-    "td3": _SHARED | {"std": 0.3, "target_policy_noise": 0.05, "policy_delay": 2},
+    "td3": _SHARED
+    | {
+        "std": 0.5,
+        "target_policy_noise": 0.05,
+        "policy_delay": 4,
+        "learning_rate": 2e-3,
+        "tau": 0.5,
+        "batch_size": 256,
+    },
 }
 
 # After each piece of learning: the samples so far, and a way to get the policy.

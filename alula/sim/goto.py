@@ -98,6 +98,19 @@ class GoToPlain(GoTo):
 
     @classmethod
     def defaults(cls, vehicle: Vehicle, choices: Mapping[str, Any]) -> dict[str, Any]:
+        off_policy = {
+            "steps": 250_000,
+            "num_envs": 128,
+            "horizon": 8,
+            "updates": 8,
+            "minibatch": 256,
+            "buffer": 16_384,
+            "gamma": 0.93,
+            "n_step": 4,
+            "tau": 0.4,
+            "averaging": 6,
+            "final_std": 0.2,
+        }
         return {
             "observation": "classic",
             "ground_starts": 0.0,
@@ -108,6 +121,10 @@ class GoToPlain(GoTo):
             "checkpoints": 3,
             "stress_share": 0.0,
             "bptt": {"steps": 500_000},
+            "sac": off_policy | {"policy_delay": 1, "learning_rate": 0.007, "muon_rate": 0.0},
+            "td3": off_policy | {"learning_rate": 0.005, "muon_rate": 0.05},
+            "rsl_rl": {"steps": 1_000_000, "num_envs": 256, "horizon": 16, "minibatches": 4},
+            "sb3": {"steps": 1_000_000, "num_envs": 256, "horizon": 16, "minibatches": 4},
             "ppo": {
                 "steps": 500_000,
                 "num_envs": 256,

@@ -5,7 +5,7 @@ import json
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
@@ -68,15 +68,13 @@ class WatchedEnv(Env):
 
 
 def _blamed(settings: TrainSettings) -> AbstractContextManager[None]:
-    """Whatever goes wrong in a user's class becomes one message at their file and line."""
-    if not settings.imports_learner:
-        return nullcontext()
+    """Whatever goes wrong in a guest becomes one message, at the user's file and line if it has one."""
     source = settings.learner.rpartition(":")[0]
 
     def is_users(path: Path) -> bool:
         if source.endswith(".py"):
             return path.parent == Path(source).parent
-        return source.partition(".")[0] in (*path.parts, path.stem)
+        return bool(source) and source.partition(".")[0] in (*path.parts, path.stem)
 
     return blame(is_users, lambda: f"learner={settings.learner}", advice=lambda _: "")
 
