@@ -91,19 +91,3 @@ def test_a_changed_module_is_refused(demo, name, tmp_path):
     path.write_bytes(path.read_bytes().replace(b"crazyflie", b"other") + b" ")
     with pytest.raises(AlulaError, match=f"{name} has changed"):
         load_module(tmp_path / "module")
-
-
-@pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="arm-none-eabi-gcc is not installed")
-def test_gcc_builds_the_portable_c_into_the_same_network(demo, tmp_path):
-    from test_compile import assert_target_agrees, normal
-
-    from alula.firmware_bridge.module import C_DIRECTORY
-
-    module = load_module(demo.module)
-    flags = "-mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16 -O2 -ffreestanding -fno-math-errno"
-    flags += " -Wall -Wextra -Werror -nostdlib"
-    linking = ["-T", C_DIRECTORY / "stm32f405.ld", "--entry=alula_policy", "-o", tmp_path / "firmware.elf"]
-    subprocess.run(["arm-none-eabi-gcc", *flags.split(), *linking, demo.module / "alula_module.c"], check=True)
-    assert b"vfma" not in subprocess.check_output(["arm-none-eabi-objdump", "-d", tmp_path / "firmware.elf"])
-    module.directory = tmp_path
-    assert_target_agrees(module, normal(3, 25))

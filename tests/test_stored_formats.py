@@ -1,5 +1,6 @@
 """What earlier releases stored still opens. Each archive in stored/ is a default Crazyflie, as a release wrote it."""
 
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from test_module import HOVERING
 from alula import AlulaError, load_module
 from alula.compile.compiler import compile_policy
 from alula.files import read_json
+from alula.firmware_bridge.verify import verify
 from alula.hil.bench import run_bench
 from alula.hil.firmware_pilot import firmware_pilot
 from alula.hil.results import HilResult
@@ -72,6 +74,11 @@ def test_a_module_of_format_2_flies_as_its_evidence_and_its_log_say(second):
     np.testing.assert_allclose(before.pos_w.values, log.truth[:, :3], atol=0.01)
 
 
+def test_both_verify(stored, second):
+    assert list(verify(stored / "module").checks) == ["hashes", "object"]
+    assert list(verify(second / "module").checks) == ["hashes", "self_test", "object"]
+
+
 def test_it_gives_thrust_and_body_rates(second):
     module = load_module(second / "module")
     assert module.rate_command[0] == 0
@@ -82,9 +89,10 @@ def test_it_gives_thrust_and_body_rates(second):
     assert omega_b == pytest.approx(module.c["action"][1:] * (6, 6, 2)) and omega_b[1] > 1
 
 
-def test_a_run_of_format_2_is_scored_and_compiled(second, tmp_path):
+def test_a_run_of_format_2_is_scored_and_compiled_for_a_cortex_m7(second, tmp_path):
     found = evaluate(second / "run", {"engine": "fused", "episodes": 64})
     assert found.success == 1 and found.final_error_m < 0.005
-    manifest = compile_policy(second / "run", tmp_path / "module")
+    manifest = compile_policy(second / "run", tmp_path / "module", target="cortex-m7")
+    assert verify(tmp_path / "module", qemu=bool(shutil.which("qemu-system-arm"))).passed
     assert manifest.flight.layout_hash == load_module(second / "module").manifest.flight.layout_hash
     assert flown(load_module(tmp_path / "module"), str(second / "hop.yaml"))[1].passed

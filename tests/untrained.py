@@ -16,10 +16,16 @@ from alula.sim.tasks import trace_task
 def untrained_module(directory, vehicle=None, **choices):
     settings, named = resolve(EnvSettings, choices)
     task = trace_task(settings, vehicle or named)
-    inputs, outputs = task.observation_size, len(task.actions)
-    limits = Limits.chosen({}, task.track)
-    observation = Input("observation", inputs)
-    program = Program(observation, FloatDense(observation, np.zeros((outputs, inputs), "f4"), np.zeros(outputs, "f4")))
+    return host_module(directory, task, linear(np.zeros((len(task.actions), task.observation_size))))
+
+
+def linear(weight):
+    observation = Input("observation", weight.shape[1])
+    return Program(observation, FloatDense(observation, weight.astype("f4"), np.zeros(len(weight), "f4")))
+
+
+def host_module(directory, task, program):
+    inputs, outputs, limits = task.observation_size, len(task.actions), Limits.chosen({}, task.track)
     for name in (OBJECT, FIRMWARE):
         (directory / name).touch()
     write_manifest(
@@ -29,6 +35,7 @@ def untrained_module(directory, vehicle=None, **choices):
         precision="float32",
         inputs=inputs,
         outputs=outputs,
+        memory=program.memory_size,
         checkpoint=None,
         costs=Costs.parse(dict.fromkeys(Costs.model_fields, 0), "costs"),
         accuracy={},

@@ -109,8 +109,7 @@ static void copy(float *to, const float *from, unsigned count) {
 
 /* Through a volatile, or the compiler would call a memset that a freestanding module does not have. */
 static void clear(void *object, unsigned bytes) {
-    const alula_word zero = {0.0f};
-    for (unsigned i = 0; i < bytes / sizeof zero; i++) ((volatile alula_word *)object)[i] = zero;
+    for (unsigned i = 0; i < bytes / sizeof(alula_word); i++) ((volatile alula_word *)object)[i].bits = 0u;
 }
 
 /* How long a condition has held without a break. Once past half its range, it stays there rather than wrap. */

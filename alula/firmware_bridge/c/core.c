@@ -131,7 +131,7 @@ static void run_fallback(alula_module *module) {
     const bool blind = (module->faults & BLIND) != 0u;
     if (module->mode == ALULA_RECOVER || blind) copy(spell->anchor.pos_w, seen->pos_w, 3u);
     const bool level = blind || !module->flight.airborne, turn = module->mode == ALULA_GUIDED && !level;
-    const float aims[] = {level, IN(COMING_DOWN), turn, within(spell->unload, 0.0f, 1.0f)};
+    const float aims[] = {(float)level, (float)IN(COMING_DOWN), (float)turn, within(spell->unload, 0.0f, 1.0f)};
     alula_steer(FLOATS(*seen), FLOATS(module->flight.trim), FLOATS(spell->anchor), aims, ASKED + RATES_AT);
 }
 
@@ -222,3 +222,5 @@ void alula_step(alula_module *module, uint32_t time_us, const alula_state *state
     if (!IN(FLYING)) clear(module->motors, sizeof module->motors);
     UNROLLED for (unsigned i = 0; i < ALULA_ROTORS; i++) motors[i] = module->motors[i];
 }
+
+#undef copy /* a C++ file that includes this one has its own */
