@@ -19,6 +19,7 @@ from alula.train.search.campaign import campaign, read_manifest
 from alula.train.search.launchers import Where, launcher_for
 from alula.train.search.pareto import Candidate, beats, draw, front
 from alula.train.search.pool import Pool
+from alula.train.search.space import rounded
 from alula.train.search.study import History, Study
 from alula.train.search.trials import Planner, Trial
 from alula.vehicle import Vehicle, vehicle_yaml
@@ -55,7 +56,7 @@ class Bounds(Schema):
 
     @property
     def space(self) -> dict[str, BaseDistribution]:
-        return {key: FloatDistribution(*ends, log=True) for key, ends in self} | {
+        return {key: FloatDistribution(low, high, log=True) for key, (low, high) in self} | {
             "rotors": IntDistribution(*self.rotors, step=2)
         }
 
@@ -152,7 +153,7 @@ class _Search:
     def _buildable(self) -> tuple[int, Shape]:
         for _ in range(_REFUSALS):
             ((number, params),) = self.study.ask(1).items()
-            shape = Shape(**{key: x if key == "rotors" else float(f"{x:.3g}") for key, x in params.items()})
+            shape = Shape.model_validate(rounded(params))
             try:
                 sized(shape, self.brief.parts, "candidate")
             except AlulaError as error:
