@@ -224,7 +224,7 @@ def test_kills_at_random_moments_change_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "stops"),
     [
-        ({"steps": 200_000, "genesis_share": 0.3}, (20, 28, 4)),  # in BPTT, the critic's stage and Genesis
+        ({"steps": 200_000, "genesis_share": 0.3}, (20, 25, 3)),  # in BPTT, the critic's stage and Genesis
         (SHORT | {"learner": "sac", "steps": 30_000}, (3,)),
         (SHORT | {"network": {"memory": 16}}, (9,)),
     ],

@@ -46,6 +46,7 @@ def command(
 ) -> None:
     """Train a policy. Main settings: task=goto|track|race|FOLDER vehicle=crazyflie engine=genesis seed=0 steps=N."""
     with reporting(as_json) as results:
+        from alula.files import require_unused
         from alula.terminal import console
         from alula.train.process import Claim
         from alula.train.run import RECORD, Run
@@ -56,7 +57,8 @@ def command(
         if resume and ((run / RECORD).exists() or not choices):
             render = stored_settings(Run(run).directory, choices).render
         else:
-            render = resolve_training(checked(choices, run)[0])[0].render
+            render = resolve_training(choices)[0].render
+            require_unused(run)
         if detach:
             results.append(detached("run", run, bool(out or resume)))
             return

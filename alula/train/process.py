@@ -59,10 +59,13 @@ class Claim:
         self._expendable = expendable
         self._descriptor: int | None = None
 
-    def take(self, directory: Path) -> None:
+    def take(self, directory: Path, *, reopen: bool = False) -> None:
+        """To `reopen` is to remove the completion record, before anyone can take it for this process's own."""
         self._descriptor = os.open(directory / _LOCK, os.O_RDWR | os.O_CREAT, 0o644)
         for _ in range(20):  # `is_held` has it for a moment
             if try_lock(self._descriptor):
+                if reopen:
+                    (directory / SUMMARY).unlink(missing_ok=True)
                 self._announce(directory)
                 return
             time.sleep(_POLL_S)
@@ -93,6 +96,11 @@ def last_line(log: Path) -> str:
     return ""
 
 
+def child_environment() -> dict[str, str]:
+    """In which `python -P` imports what this process would."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path)}  # noqa: PTH100
+
+
 def detach(arguments: Sequence[str], directory: Path) -> int:
     """Run this `alula` command in a session of its own, and give its process id once it holds the directory.
 
@@ -103,7 +111,9 @@ def detach(arguments: Sequence[str], directory: Path) -> int:
     log = directory / LOG if (directory / _LOCK).exists() else early_log
     with log.open("a") as file:
         command = [sys.executable, "-P", "-m", "alula", *arguments]
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, start_new_session=True)
+        child = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=child_environment(), start_new_session=True
+        )
     try:
         while True:
             code, holder = child.poll(), _holder(directory)
@@ -125,7 +135,8 @@ def wait(directory: Path, timeout_s: float = math.inf, grace_s: float = 10.0) ->
     deadline, record = time.monotonic() + timeout_s, directory / SUMMARY
     command = next((name for mark, name in _MARKS.items() if (directory / mark).is_file()), None)
     if not command:
-        raise AlulaError(f"{directory} is not a run, a sweep or a tuning: it has none of {', '.join(_MARKS)}.")
+        early = "" if directory.exists() else " One appears only once it has started; --detach returns then."
+        raise AlulaError(f"{directory} is not a run, a sweep or a tuning: it has none of {', '.join(_MARKS)}.{early}")
     while is_held(directory) and not (record.exists() and (holder := _holder(directory)) and holder.expendable):
         if time.monotonic() >= deadline:
             if record.exists():
@@ -153,7 +164,11 @@ def _clear(directory: Path, grace_s: float) -> int | None:
     # An id proves nothing: it may have been reused, or come from another machine. Only the holder has the lock open.
     with suppress(psutil.Error, OSError, ValueError):
         process, lock = psutil.Process(holder.pid), str(directory.resolve() / _LOCK)
-        if is_held(directory) and any(file.path == lock for file in process.open_files()):
+        if (
+            (directory / SUMMARY).exists()
+            and is_held(directory)
+            and any(file.path == lock for file in process.open_files())
+        ):
             for member in (*process.children(recursive=True), process):
                 with suppress(psutil.NoSuchProcess):
                     member.kill()

@@ -31,7 +31,7 @@ def campaign(
     with ExitStack() as stack:
         claim = claim or stack.enter_context(closing(Claim()))
         if new_manifest is None:
-            claim.take(directory)
+            claim.take(directory, reopen=True)
         else:
             require_unused(directory)
             with atomic(directory) as draft:

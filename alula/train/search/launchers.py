@@ -14,6 +14,7 @@ from pydantic import Field
 
 from alula.errors import AlulaError, require_extra
 from alula.schema import Schema
+from alula.train.process import child_environment
 
 _WORKER = (sys.executable, "-P", "-m", "alula.train.search.worker")
 # What Python and the caches need. No other variable leaves this process unless it is named.
@@ -72,7 +73,12 @@ class Local:
         log, command = directory / "workers" / f"{name}.log", [*_WORKER, str(directory), name, str(slot), "inf"]
         with log.open("a") as file:
             self._processes[name] = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=file, stderr=file, start_new_session=True
+                command,
+                stdin=subprocess.PIPE,
+                stdout=file,
+                stderr=file,
+                env=child_environment(),
+                start_new_session=True,
             )
         return log
 

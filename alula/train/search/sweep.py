@@ -137,8 +137,6 @@ def _run(manifest: Manifest, out: Path, new: dict[str, Any] | None, claim: Claim
     launcher = launcher_for(manifest.where, [entry.trial.settings for entry in manifest.trials])
     names = [f"{number:04d}" for number in range(len(manifest.trials))]
     with campaign("sweep", out, new, launcher, claim) as pool:
-        if any((outcome := pool.outcome(name)) is None or outcome.error for name in names):
-            (out / SUMMARY).unlink(missing_ok=True)
         for name, entry in zip(names, manifest.trials, strict=True):
             pool.submit(name, entry.trial, retry=True)
         outcomes = _collect(pool, len(names))
