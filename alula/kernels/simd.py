@@ -25,11 +25,7 @@ class _Kernel(Function):
         if node.op == "number":  # loaded at each use, which costs less than keeping it
             return tirx.Broadcast(self.numbers[node.bits], LANES)
         if node.op == "look_up_numbers":
-            (index, last), first = args, self.constant("float32", 0)
-            index = self.let(tirx.Select(index > first, index, first))
-            return self.let(
-                self.numbers[tirx.Cast(self.wide("int32"), tirx.Select(index < last, index, last)) + node.bits]
-            )
+            return self.let(self.numbers[self._table_index(*args) + node.bits])
         return super()._operation(node, args)
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from alula.errors import AlulaError
 from alula.schema import Schema
-from alula.vehicle.description import GRAVITY_M_S2, Vehicle
+from alula.vehicle.description import GRAVITY_M_S2, Battery, Vehicle
 from alula.vehicle.plausibility import doubts
 from alula.vehicle.propellers.description import Propeller
 from alula.vehicle.propellers.solver import solve
@@ -65,6 +65,13 @@ def sized(shape: Shape, parts: Parts, name: str) -> Vehicle:
     hover = mass_kg * GRAVITY_M_S2 / (count * thrust_n)
     if hover * parts.least_thrust_to_weight > 1:
         raise AlulaError(f"It cannot hover with thrust to spare: its thrust is {1 / hover:.2f} times its weight.")
+    voltage_v = parts.cells * _CELL_V
+    battery = Battery(voltage_v=voltage_v, resistance_ohm=parts.cells * _CELL_OHM_AH * voltage_v / shape.battery_wh)
+    full_w = count * torque_n_m * full_rad_s
+    if (minutes := 60 * shape.battery_wh * battery.efficiency / (full_w * hover**1.5)) < parts.least_hover_min:
+        raise AlulaError(f"Its battery lasts {minutes:.1f} minutes in a hover.")
+    if battery.load(full_w) >= 1:
+        raise AlulaError(f"Its battery cannot give the {full_w:.0f} W of full throttle.")
 
     body_m = (body_kg / _BODY_KG_M3) ** (1 / 3)  # the side of a cube
     cube, ring = body_kg * body_m**2 / 6, count * (tip_kg + arm_kg / 3) * shape.arm_m**2
@@ -73,7 +80,7 @@ def sized(shape: Shape, parts: Parts, name: str) -> Vehicle:
     )
     # The motor's torque falls with speed, and the propeller's rises with it.
     lag_s = rotor_kg_m2 * full_rad_s / (torque_n_m * (_STALL - 1 + 2 * math.sqrt(hover)))
-    edgewise, voltage_v = _EDGEWISE * scale**3, parts.cells * _CELL_V
+    edgewise = _EDGEWISE * scale**3
     frame = _FRAME_DRAG * mass_kg ** (2 / 3)
     sideways = frame + edgewise * count * full_rad_s * math.sqrt(hover)
     climbing_n = solve(propeller, full_rad_s * math.sqrt(hover), [-0.5, 0.5]).thrust_n
@@ -97,19 +104,12 @@ def sized(shape: Shape, parts: Parts, name: str) -> Vehicle:
             "propeller": propeller,
         },
         "drag_n_per_m_s": [sideways, sideways, 2 * frame + count * float(climbing_n[0] - climbing_n[1])],
-        "battery": {
-            "voltage_v": voltage_v,
-            "resistance_ohm": parts.cells * _CELL_OHM_AH * voltage_v / shape.battery_wh,
-        },
+        "battery": battery,
         "rest_height_m": body_m,
         "gyro_cutoff_hz": 40.0,
         "world": {"turbulence_m_s": parts.turbulence_m_s},
     }
     vehicle = Vehicle.parse(values, "It")
-    assert vehicle.battery
-    hover_w = count * vehicle.propulsion.full_power_w * hover**1.5 / vehicle.battery.efficiency
-    if (minutes := 60 * shape.battery_wh / hover_w) < parts.least_hover_min:
-        raise AlulaError(f"Its battery lasts {minutes:.1f} minutes in a hover.")
     if found := doubts(vehicle):
         raise AlulaError(" ".join(found))
     return vehicle
