@@ -39,8 +39,8 @@ def draw_curves(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
         if warm_steps:
             axes.axvline(warm_steps[-1] / 1e6, color="grey", linestyle=":", label="Genesis takes over")
         axes.set_title(title, y=1)
-        axes.xaxis.set_major_locator(MaxNLocator(4))
-        axes.yaxis.set_major_locator(LogLocator(numticks=6) if scale == "log" else MaxNLocator(4))
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(LogLocator(numticks=6) if scale == "log" else MaxNLocator(5, steps=[1, 2, 5, 10]))
         axes.yaxis.set_minor_locator(NullLocator())
         axes.yaxis.set_major_formatter("{x:g}")
         if place == 1:

@@ -16,7 +16,7 @@ from alula.train.inherit import inherited
 from alula.train.settings import TrainSettings, resolve_training
 from alula.train.stored_settings import dotted, nested
 from alula.train.wandb_log import check_wandb
-from alula.vehicle import Vehicle
+from alula.vehicle import Craft
 
 _YARDSTICK = ("episode_s", "world", "level")  # these change what a score means
 
@@ -69,7 +69,7 @@ class Planner:
     def __init__(self) -> None:
         self._tasks: dict[str, TaskGraphs] = {}
 
-    def _traced(self, settings: TrainSettings, vehicle: Vehicle) -> TaskGraphs:
+    def _traced(self, settings: TrainSettings, vehicle: Craft) -> TaskGraphs:
         key = settings.model_dump_json(include=set(EnvSettings.model_fields) - {"seed"})
         if key not in self._tasks:
             self._tasks = dict(list(self._tasks.items())[-255:]) | {key: trace_task(settings, vehicle)}
