@@ -120,7 +120,8 @@ class Module(HostBuild):
         return self.require_flight().vehicle
 
     def task(self) -> TaskGraphs:
-        self.require_flight()
+        if TASK not in self.manifest.files:  # a submersible's bare network has one too, to be scored by
+            self.require_flight()
         return TaskGraphs.parse(read_json(self.directory / TASK), self.directory / TASK)
 
     @property

@@ -3,9 +3,9 @@ vehicle: x500
 rate_hz: 100
 axes: flu
 observation:
-- {value: position, frame: world, clip: 0.5}  # the clips are those of PX4's module for it
+- {value: position, frame: world, clip: 0.5}  # as in PX4's module for it
 - {value: rotation}
-- {value: velocity, frame: world, clip: 1}
+- {value: velocity, frame: world, clip: 2}  # that module has 1, with which a step down ends in a dive
 - {value: angular_velocity, frame: body}
 - {value: last_action}
 action_clip: [-1, 1]
