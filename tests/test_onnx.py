@@ -16,6 +16,7 @@ from torch import nn
 from alula.compile.accuracy import Error, Policy, actions_of, onnxruntime_actions
 from alula.compile.compiler import compile_policy
 from alula.compile.fit import fit
+from alula.compile.onnx_operators import MOVES, OPERATORS
 from alula.compile.onnx_ports import find_ports
 from alula.compile.onnx_reader import load_onnx, read_network
 from alula.compile.quantise import quantise
@@ -31,7 +32,6 @@ MAKERS = {
     "branching-opset11": partial(exported.branching, dynamic=[0], opset_version=11),
     "branching-opset17": partial(exported.branching, dynamic=[0], opset_version=17),
     "branching-fixed-batch": partial(exported.branching, batch=5),
-    "branching-dynamo": partial(exported.branching, dynamic=[0], dynamo=True),
     "isaac-lstm": partial(exported.recurrent, kind=nn.LSTM, opset_version=11, **LSTM_NAMES),
     "lstm-dynamic": partial(exported.recurrent, kind=nn.LSTM, dynamic=[0, 1, 1], **LSTM_NAMES),
     "lstm-unnamed": partial(exported.recurrent, kind=nn.LSTM),
@@ -44,6 +44,7 @@ MAKERS = {
     "sb3-sac": partial(exported.sb3, algorithm="SAC", opset_version=17),
 }
 SLOW_MAKERS = {  # torch's newer exporter takes seconds for each
+    "branching-dynamo": partial(exported.branching, dynamic=[0], dynamo=True),
     "activations": partial(exported.activations, dynamo=True),
     "gru-dynamo": partial(exported.recurrent, kind=nn.GRU, dynamo=True),
     "lstm-dynamo": partial(exported.recurrent, kind=nn.LSTM, dynamo=True),
@@ -144,12 +145,27 @@ def test_a_gru_that_resets_before_its_product_and_gives_its_state_first():
 
 
 @pytest.mark.parametrize(
-    "op", ["Abs", "Neg", "Exp", "Log", "Sqrt", "Reciprocal", "Erf", "Sin", "Cos", "Softplus", "Selu"]
+    "op", ["Abs", "Neg", "Exp", "Log", "Sqrt", "Reciprocal", "Erf", "Sin", "Cos", "Softplus", "Sign"]
 )
 def test_functions_with_no_integer_kernel(op):
     positive = [make_node("Abs", ["x"], ["a"]), make_node("Add", ["a", "small"], ["b"])]
     nodes = [*positive, make_node(op, ["b" if op in ("Log", "Sqrt", "Reciprocal") else "x"], ["y"])]
     assert_follows_onnxruntime(onnx_chain(nodes, {"small": 1e-3}, 40, 40))
+
+
+@pytest.mark.parametrize("op", ["Less", "Greater", "LessOrEqual", "GreaterOrEqual"])
+def test_a_choice_between_values(op):
+    nodes = [
+        make_node("Relu", ["x"], ["r"]),
+        make_node(op, ["r", "x"], ["c"]),
+        make_node("Where", ["c", "x", "k"], ["y"]),
+    ]
+    assert_follows_onnxruntime(onnx_chain(nodes, {"k": normal(6)}, 6, 6))
+
+
+def test_every_operator_is_documented():
+    page = (Path(__file__).parents[1] / "docs/compiler.md").read_text()
+    assert [op for op in (*OPERATORS, *MOVES) if f"`{op}`" not in page] == []
 
 
 def test_several_inputs_make_one_observation_and_other_outputs_are_left_out():

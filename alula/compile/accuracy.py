@@ -121,10 +121,18 @@ class Error:
         return self.total / max(self.total_spread, 1e-4 * self.size, 1e-30)
 
     @property
+    def worst_share(self) -> float:
+        """Of an output's own spread, so that a wide one cannot hide the error of a narrow one."""
+        return float((self.rms / self.spread.clip(max(1e-3 * self.total_spread, 1e-4 * self.size, 1e-30))).max())
+
+    @property
     def excess(self) -> float:
-        """Over 1 fails the gate. A wide output cannot hide the error of a narrow one."""
-        spread = np.maximum(self.spread, max(1e-3 * self.total_spread, 1e-4 * self.size, 1e-30))
-        return max(self.share / MAX_ERROR, float((self.rms / spread).max()) / MAX_OUTPUT_ERROR)
+        """Over 1 fails the gate."""
+        return max(self.share / MAX_ERROR, self.worst_share / MAX_OUTPUT_ERROR)
+
+    def __str__(self) -> str:
+        one = self.worst_share / MAX_OUTPUT_ERROR > self.share / MAX_ERROR
+        return f"{self.worst_share:.2%} of one output's spread" if one else f"{self.share:.2%} of the spread"
 
     def figures(self) -> dict[str, float]:
         found = {"action_error_rms": self.total, "action_error_max": self.largest, "action_spread": self.total_spread}

@@ -13,6 +13,7 @@ MIN_ROWS, MAX_ROWS = 16, 50_000  # more are thinned evenly
 EPISODE_STEPS = 500  # for which a recurrent network runs from a reset
 _FITTED_ROWS, _TRIED_ROWS = 8192, 4096
 _FEW_ROWS = 256
+_MAX_VALUES = 16_000_000  # held at once; a network with many neurons gets fewer rows
 
 
 def load_calibration(path: Path, network: Network) -> Floats:
@@ -54,6 +55,13 @@ def _blends(rows: Floats, count: int, rng: np.random.Generator) -> Floats:
     return clipped
 
 
+def _affordable(rows: int, network: Network) -> int:
+    width = sum(
+        vector.size for vector in network.run(np.zeros((1, network.inputs)), np.zeros((1, network.memory_size)))
+    )
+    return max(min(rows, rows * _MAX_VALUES // (_FITTED_ROWS * width)), _FEW_ROWS)
+
+
 def share_out(samples: Floats, network: Network) -> tuple[Floats, Floats]:
     """Episodes to fit on, and others to try, each [steps, episodes, inputs]. With no memory, one step is an episode."""
     rng, steps = np.random.default_rng(0), EPISODE_STEPS if network.memory_size else 1
@@ -67,9 +75,8 @@ def share_out(samples: Floats, network: Network) -> tuple[Floats, Floats]:
     if len(samples) < max(_FEW_ROWS, 4 * steps):  # too few to hold any back
         fitted, tried = samples, _blends(samples, _TRIED_ROWS // 2, rng)
     else:
-        held = np.isin(
-            np.arange(len(samples)) // steps, rng.permutation(whole)[: min(whole // 4, _TRIED_ROWS // steps)]
-        )
+        count = min(whole // 4, _TRIED_ROWS // steps if network.memory_size else _affordable(_TRIED_ROWS, network))
+        held = np.isin(np.arange(len(samples)) // steps, rng.permutation(whole)[:count])
         fitted, tried = samples[~held], samples[held]
     return episodes(fitted, _FITTED_ROWS), episodes(tried, _TRIED_ROWS // 4)
 
@@ -80,7 +87,7 @@ def calibrate(network: Network, episodes: Floats, samples: Floats) -> list[Array
     for observations in episodes[:-1]:
         memories.append(gather(network.run(observations, memories[-1]), network.next_memory))
     observations, memory = np.concatenate(episodes), np.concatenate(memories)
-    rows = rng.permutation(len(observations))[:_FITTED_ROWS]
+    rows = rng.permutation(len(observations))[: _affordable(_FITTED_ROWS, network)]
     extremes = samples[np.unique([samples.argmin(axis=0), samples.argmax(axis=0)])]
     vectors = network.run(np.vstack([observations[rows], extremes]), memory[[*rows, *rng.choice(rows, len(extremes))]])
     if not all((np.abs(vector) <= FLOAT32_MAX).all() for vector in vectors):

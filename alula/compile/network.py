@@ -1,6 +1,7 @@
 """A float network as the compiler sees it: a list of steps, each of which makes one vector from earlier ones."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +87,7 @@ class Network:
     def memory_size(self) -> int:
         return sum(span.stop - span.start for span in self.next_memory)
 
-    @property
+    @cached_property
     def layers(self) -> dict[int, Dense]:
         """By the number of the vector that each makes."""
         return {vector: step for vector, step in enumerate(self.steps, FIRST_STEP) if isinstance(step, Dense)}
