@@ -8,14 +8,21 @@ from alula.firmware_bridge.module import Module
 from alula.firmware_bridge.status import Phase, Reason
 
 _SHADOW_RESTART_S = 1.0  # as in the adapters
+_CLOCK_DRIFT = 1e-3  # far more than any crystal's
 
 
 class Companion:
     def __init__(self, module: Module, fence_w: tuple[Point, Point], position_age_s: float) -> None:
         self._module, self._fence_w, self._position_age_s = module, fence_w, position_age_s
         self._rotors, self._stepped_s, self._tripped_s = len(module.vehicle.rotors), -math.inf, -math.inf
+        self._offset_s, self._heard_s = math.inf, -math.inf
         self.running = False
         self.fault: Reason | None = None  # that stopped it
+
+    def hear(self, seen: Telemetry) -> None:
+        """Call it from the take-off on. The quickest of the states ties the autopilot's clock to ours."""
+        crept_s = self._offset_s + _CLOCK_DRIFT * (seen.attitude_s - self._heard_s)
+        self._offset_s, self._heard_s = min(crept_s, seen.attitude_s - seen.attitude_boot_s), seen.attitude_s
 
     def start(self, thrust: float) -> None:
         """From this collective thrust, with which the vehicle hovers."""
@@ -32,7 +39,8 @@ class Companion:
         if not self.running or seen.attitude_boot_s == self._stepped_s:
             return False
         self._stepped_s, runs = seen.attitude_boot_s, int(module.c["policy_runs"])
-        age_s = now_s - seen.attitude_s
+        boot_s = now_s - self._offset_s  # so a state that has waited in a queue counts as old
+        age_s = boot_s - seen.attitude_boot_s
         module.step(
             time_s=seen.attitude_boot_s,  # the autopilot's stamps have none of the link's jitter
             pos_w=seen.pos_w,
@@ -44,7 +52,7 @@ class Companion:
             setpoint_vel_w=goal.motion_w[:3],
             setpoint_accel_w=goal.motion_w[3:],
             setpoint_age_s=goal_age_s,
-            state_ages_s=(now_s - seen.position_s + self._position_age_s, age_s, age_s),
+            state_ages_s=(boot_s - seen.position_boot_s + self._position_age_s, age_s, age_s),
             resets=seen.resets,
             battery_spent=0.0 if math.isnan(seen.battery) else 1 - seen.battery,
         )

@@ -32,6 +32,7 @@ RECORD = "flight.json"
 _LEAST_HEIGHT_M, _USUAL_HEIGHT_M = 0.5, 1.5
 _HOVER_S = {Step.SHADOW: 10.0, Step.SWITCH: 30.0}
 _GOTO_M_S, _TRACK_M_S = 1.2, 5.0  # the fastest goal that each kind of policy is given
+_LOG_HZ = 50.0  # on board, the flight itself needs far less
 _FENCE_M, _FLOOR_M = 2.0, 0.2  # round the course, and above the ground
 
 
@@ -227,6 +228,8 @@ class Job:
                 console.print(checked.text())
                 return Flown(self.step, log, checked)
             plan = self.plan(autopilot, checked.route)
+        if options.mode is Where.ONBOARD and not autopilot.link_quality().radio:
+            autopilot.wait(autopilot.prepare(self.vehicle, options.mode, _LOG_HZ))
         autopilot.note("plan", {"start_w": plan.start_w, "fence_w": plan.fence_w, "hover_thrust": plan.hover_thrust})
 
         flight = self.flight(autopilot, plan)

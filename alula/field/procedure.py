@@ -20,6 +20,7 @@ from alula.schema import Schema
 
 GOAL_TRACE, COMMAND_TRACE = "goal", "command"
 _POLL_S, _GOAL_PERIOD_S, _RADIO_GOAL_PERIOD_S = 0.01, 0.04, 0.1
+_ROUND_TRIP_S = 0.04  # as in the scenario `offboard`
 _STALE_OFFBOARD_S = 0.06  # just beyond the supervisor's longest tick
 _SWING_RAD_S, _SWING_S = 1.5, 2.0  # the RMS of roll and pitch rates over about that long, while the goal is at rest
 _STILL_M_S, _WEIGH_S, _SETTLE_S = 0.4, 2.0, 2.0
@@ -274,8 +275,8 @@ class Flight:
         self._policy_s += dt_s * self.by_policy
         self._guard()
         self._guard_swing(dt_s)
-        if self._companion and self.goal:
-            self._run_module(self._companion, now_s, self.goal)
+        if self._companion:
+            self._run_module(self._companion, now_s)
         if self.goal and now_s - self._goal_s >= self._goal_period_s - 1e-3:
             self._renew_goal(now_s, self.goal)
         if now_s - self._quality_s >= 1:
@@ -293,7 +294,10 @@ class Flight:
             raise _AbortError(self._stop)
         if not seen.airborne and self.stage not in _NEAR_GROUND:
             raise _AbortError("The autopilot takes the vehicle to be on the ground.")
-        limit_s = _STALE_OFFBOARD_S if self._companion and self.by_policy else STALE_S
+        on_rates = self._companion and self.by_policy
+        if on_rates and not self.link.round_trip_s <= _ROUND_TRIP_S:
+            raise _AbortError(f"The link's round trip has grown to {1e3 * self.link.round_trip_s:.0f} ms.")
+        limit_s = _STALE_OFFBOARD_S if on_rates else STALE_S
         ages_s = {"position": (now_s - seen.position_s, STALE_S), "attitude": (now_s - seen.attitude_s, limit_s)}
         if self.by_policy and not self._companion:
             ages_s["report from the module"] = now_s - max(seen.module_s, self._engaged_s), STALE_S
@@ -316,9 +320,10 @@ class Flight:
         if ends:
             raise _AbortError(f"The supervisor took the policy out: {fault.meaning}.", land=fault is Reason.BATTERY)
 
-    def _run_module(self, companion: Companion, now_s: float, goal: Goal) -> None:
-        shadows = self.plan.step is Step.SHADOW and self.stage is Stage.FLY
-        if not (shadows or self.by_policy):
+    def _run_module(self, companion: Companion, now_s: float) -> None:
+        companion.hear(self.seen)
+        shadows, goal = self.plan.step is Step.SHADOW and self.stage is Stage.FLY, self.goal
+        if not (goal and (shadows or self.by_policy)):
             return
         before, age_s = companion.fault, min(now_s - self._goal_s, self._goal_period_s)
         if (companion.shadow if shadows else companion.step)(now_s, self.seen, goal, age_s):
