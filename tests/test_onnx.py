@@ -88,7 +88,7 @@ def test_an_exported_policy_computes_what_its_library_does(name, tmp_path):
     np.testing.assert_allclose(onnxruntime_actions(model, find_ports(model.graph), episodes), expected, atol=2e-5)
 
 
-@pytest.mark.parametrize("name", ["branching-opset17", "isaac-lstm", slow("gru-cell"), slow("activations")])
+@pytest.mark.parametrize("name", ["branching-opset17", slow("isaac-lstm"), slow("gru-cell"), slow("activations")])
 def test_quantised_it_stays_within_a_hundredth_of_the_spread(name, tmp_path):
     torch.manual_seed(0)
     library = (MAKERS | SLOW_MAKERS)[name](tmp_path / "policy.onnx")

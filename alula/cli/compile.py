@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from alula.firmware_bridge.manifest import Manifest
 
 
+_SHOWN = {"precision", "checkpoint", "hash", "code_hash", "accuracy", "layers", "notes", "inputs", "outputs", "memory"}
 _PRECISIONS = {
     "int8": "with 8-bit weights",
     "int16": "with 16-bit weights",
@@ -29,13 +30,8 @@ def _layer_table(manifest: "Manifest") -> list[str]:
 
 def describe(manifest: "Manifest", module: Path) -> Result:
     costs, accuracy = manifest.costs, manifest.accuracy
-    what = (
-        f"checkpoint '{manifest.checkpoint}'"
-        if manifest.checkpoint
-        else "the policy"
-        if manifest.flight
-        else "a bare network"
-    )
+    unnamed = "the policy" if manifest.flight else "a bare network"
+    what = f"checkpoint '{manifest.checkpoint}'" if manifest.checkpoint else unnamed
     tick = f", {costs.step_cycles:,} for the worst tick" if costs.step_cycles else ""
     lines = [
         f"Compiled {what} for {manifest.target} {_PRECISIONS[manifest.precision]}.",
@@ -44,7 +40,7 @@ def describe(manifest: "Manifest", module: Path) -> Result:
         f"An estimated {costs.policy_cycles:,} cycles for the network{tick}.",
         f"Action error {accuracy['action_error_rms']:.2g} RMS, against a spread of {accuracy['action_spread']:.2g}.",
     ]
-    if manifest.flight:
+    if "success" in accuracy:
         lines.append(
             f"Float to quantised: success {accuracy['float_success']:.4f} to {accuracy['success']:.4f}, final error "
             f"{1e3 * accuracy['float_final_error_m']:.1f} to {1e3 * accuracy['final_error_m']:.1f} mm."
@@ -52,20 +48,7 @@ def describe(manifest: "Manifest", module: Path) -> Result:
     lines += _layer_table(manifest) if manifest.layers else []
     adapters = sorted({name.split("/")[1] for name in manifest.files if name.startswith("adapters/")})
     lines += [f"Adapter: {module / 'adapters' / name}" for name in adapters]
-    values = costs.model_dump() | manifest.model_dump(
-        include={
-            "precision",
-            "checkpoint",
-            "hash",
-            "code_hash",
-            "accuracy",
-            "layers",
-            "notes",
-            "inputs",
-            "outputs",
-            "memory",
-        }
-    )
+    values = costs.model_dump() | manifest.model_dump(include=_SHOWN)
     return Result("\n  ".join([*lines, f"Module: {module}"]), values | {"module": str(module)})
 
 

@@ -20,13 +20,14 @@ from alula.compile.quantise import WEIGHT_BYTES, Precision
 from alula.control.limits import Limits
 from alula.control.task_graphs import TaskGraphs
 from alula.errors import AlulaError, CheckFailedError, suggest
-from alula.files import atomic, require_unused
+from alula.files import atomic, require_unused, write
 from alula.firmware_bridge.adapters import check_adapter, write_adapter
-from alula.firmware_bridge.manifest import Costs, Flight, Manifest, write_manifest
+from alula.firmware_bridge.manifest import TASK, Costs, Flight, Manifest, write_manifest
 from alula.firmware_bridge.module import HostBuild
 from alula.firmware_bridge.targets import find_target
 from alula.terminal import waiting
 from alula.train.onnx_policy import stored_with
+from alula.vehicle import Vehicle
 
 
 def compile_policy(
@@ -62,11 +63,13 @@ def compile_policy(
         task = interface_task(interface, network.inputs, network.outputs)
     if task and (network.inputs, network.outputs) != (task.observation_size, len(task.actions)):
         raise AlulaError(f"The network in {source} does not fit the observation and actions that are stored with it.")
-    if not task and (adapters or limits):
-        raise AlulaError(f"{source} is a bare network, with no vehicle. Adapters and limits need --interface.")
-    if task:
+    flown = task if task and isinstance(task.craft, Vehicle) else None  # the supervisor guards only a multirotor
+    if flown:
         for adapter in adapters:
-            check_adapter(adapter, task.vehicle)
+            check_adapter(adapter, flown.vehicle)
+    elif adapters or limits:
+        needed = "a multirotor" if task else "a vehicle: give --interface"
+        raise AlulaError(f"{source} compiles to a bare network. Adapters and limits need {needed}.")
     samples = load_calibration(calibration, network) if calibration else None
     start = _first_precision(precision, calibrated=bool(task or calibration))
     advice = "With --calibration and --precision int8, each weight takes one byte." * (start != "int8")
@@ -90,16 +93,18 @@ def compile_policy(
 
         draft.mkdir()
         observations = np.concatenate(fitted.trials)
-        code_hash = emit(draft, fitted.program, observations, task, guarded_by, target=processor)
+        code_hash = emit(draft, fitted.program, observations, flown, guarded_by, target=processor)
+        if task and not flown:
+            write(draft / TASK, task.model_dump_json())
         host = HostBuild(draft)
         fitted.require_same_bits(host.policy)
         host.forget()
-        costs, call = measure_costs(draft, host, task, observations[:2])
+        costs, call = measure_costs(draft, host, flown, observations[:2])
         cycles = cycles_by_layer(fitted.program, call, [layer["name"] for layer in fitted.layers])
         _require_within_budget(costs, max_cycles, max_flash, fitted.notes)
-        if task:
+        if flown:
             for adapter in set(adapters):
-                write_adapter(adapter, draft, task, costs)
+                write_adapter(adapter, draft, flown, costs)
         return write_manifest(
             draft,
             code_hash=code_hash,
@@ -113,7 +118,7 @@ def compile_policy(
             accuracy=fitted.accuracy,
             layers=[layer | {"cycles": count} for layer, count in zip(fitted.layers, cycles, strict=True)],
             notes=notes,
-            flight=describe_flight(task, guarded_by) if task else None,
+            flight=describe_flight(flown, guarded_by) if flown else None,
         )
 
 

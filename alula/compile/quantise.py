@@ -9,7 +9,7 @@ import numpy as np
 
 from alula.compile.elements import Array
 from alula.compile.formula import RELU, Term
-from alula.compile.network import FIRST_STEP, MEMORY, Dense, Elementwise, Network, Span, Spans, Step, gather
+from alula.compile.network import FIRST_STEP, Dense, Elementwise, Network, Span, Spans, Step, gather
 from alula.compile.rounding import HEADROOM, Inputs, input_units
 from alula.compile.tables import apply_formula
 from alula.kernels.program import (
@@ -125,10 +125,8 @@ class _Lowering:
     def integer_layer(self, vector: int, layer: Dense, inputs: Array, sums: Array) -> tuple[Value, Dense]:
         """`inputs` come from the rounded layers before it. `sums` are what the exact network has."""
         precision = self.precisions[vector]
-        largest, stays_whole = (
-            WEIGHT_MAX[8 * WEIGHT_BYTES[precision]],
-            _stays_whole(self.network, self.precisions, vector),
-        )
+        largest = WEIGHT_MAX[8 * WEIGHT_BYTES[precision]]
+        stays_whole = _stays_whole(self.network, self.precisions, vector)
         readers = [bits for key, bits in self.overlapped.items() if self.network.layers[key].source[0].vector == vector]
         overlapped, bits = vector in self.overlapped, min(readers, default=ACTIVATION_BITS)
         parts, most_counts = 256 if overlapped else 1, 2**bits - 1  # a sum counts in such parts of a weight's step
@@ -179,8 +177,9 @@ def quantise(
 ) -> Quantised:
     """`exact` is the network's run on calibration data. A layer that `precisions` does not name stays in float32."""
     lowering, steps = _Lowering(network, precisions, overlapped), list[Step]()
-    vectors = exact[: MEMORY + 1] if exact else []
-    last_integer = max((vector for vector, each in precisions.items() if each != "float32"), default=0)
+    integers = [vector for vector, each in precisions.items() if each != "float32"]
+    first_integer, last_integer = min(integers, default=0), max(integers, default=0)
+    vectors = exact[:first_integer] if exact else []
     precision: Precision = "float32"
     name = "input"
     for vector, step in enumerate(network.steps, FIRST_STEP):
@@ -199,7 +198,7 @@ def quantise(
             value = Sum(lowering.joined(step.source), name=name)
         lowering.values[vector] = value
         steps.append(step)
-        if exact and vector < last_integer:
+        if exact and first_integer <= vector < last_integer:
             with np.errstate(all="ignore"):
                 result = step.run(vectors)
             vectors.append(np.where(np.isfinite(result), result, exact[vector]))
