@@ -25,7 +25,8 @@ class _Kernel(Function):
         if node.op == "number":  # loaded at each use, which costs less than keeping it
             return tirx.Broadcast(self.numbers[node.bits], LANES)
         if node.op == "look_up_numbers":
-            return self.let(self.numbers[self._table_index(*args) + node.bits])
+            index, last = args[0], int(args[1].value.value)  # a broadcast constant
+            return self.let(self.numbers[self._table_index(index, last) + node.bits])
         return super()._operation(node, args)
 
 
