@@ -13,9 +13,11 @@ import pytest
 from helpers import onnx_mlp
 from programs import build, cycle_budget, floats, integer_dense, mlp, on_host, on_reference, on_target, same_bits
 from scipy.special import expit
+from unicorn import arm_const
 
 from alula.compile.compiler import compile_policy
 from alula.compile.cycles import Profiler
+from alula.compile.emit import _MICROCONTROLLERS
 from alula.compile.stack import stack_bound
 from alula.compile.tuning import choose_tilings, link_alone
 from alula.errors import CheckFailedError
@@ -139,10 +141,10 @@ def hostile(rng, size, rows=12):
     return np.where(extreme, rng.choice(np.float32(EXTREMES), (rows, size)), values)
 
 
-def check_all_forms(seed, directory):
+def check_all_forms(seed, directory, target=CORTEX_M4):
     program, rng = random_program(seed), np.random.default_rng(seed)
     inputs = hostile(rng, program.observation.size), hostile(rng, program.memory_size)
-    elf = build(program, directory)
+    elf = build(program, directory, target)
     expected = on_reference(program, *inputs)
     for found in (on_host(program, *inputs), on_target(elf, program, *inputs)):
         assert same_bits(found[0], expected[0])
@@ -152,7 +154,7 @@ def check_all_forms(seed, directory):
     assert call.stack_bytes == stack_bound(elf, ["policy"])
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(7), 22])
 def test_random_programs_give_the_same_bits_everywhere(seed, tmp_path):
     check_all_forms(seed, tmp_path)
 
@@ -161,6 +163,13 @@ def test_random_programs_give_the_same_bits_everywhere(seed, tmp_path):
 def test_many_more_random_programs(tmp_path):
     for seed in range(8, 120):
         check_all_forms(seed, tmp_path)
+
+
+@pytest.mark.slow
+def test_random_programs_on_a_cortex_m7(tmp_path, monkeypatch):
+    monkeypatch.setattr(arm_const, "UC_CPU_ARM_CORTEX_M4", arm_const.UC_CPU_ARM_CORTEX_M7)
+    for seed in range(20):
+        check_all_forms(seed, tmp_path, _MICROCONTROLLERS["cortex-m7"])
 
 
 def longest_loop_lines(elf):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tvm import tirx
 
 from alula.kernels.microkernel import OUTPUTS, PARKING, MicroKernel, Shape, Tiling, tilings
-from alula.kernels.program import FloatDense, IntegerDense, lower_neighbour
+from alula.kernels.program import FloatDense, IntegerDense
 from alula.kernels.schedule import INPUTS, REGISTERS, STREAM
 from alula.kernels.tir import Expr, Function
 
@@ -91,19 +91,17 @@ def _float_dense(function: Function, layer: FloatDense, tiling: Tiling, x: Place
 
 
 def plain_integer_dense(function: Function, layer: IntegerDense, x: Place, y: Place) -> None:
+    """Overlapped weights are written out at 16 bits, since only a Cortex-M gains by reading them in place."""
     dtype, columns = "int32" if layer.worst_sum < 2**31 else "int64", layer.source.size
-    weight, bias = function.constant_array(layer.weight), function.constant_array(layer.bias.astype(dtype))
+    weight, bias = function.constant_array(layer.coefficients), function.constant_array(layer.bias.astype(dtype))
     total = function.local_array(1, dtype)
     with function.loop(layer.size) as row:
         function.store(total, 0, bias[row])
-        for first, count in blocks(function, columns, 4 if layer.overlapped else 1):
-            bytes_or_halves = [tirx.Cast("int32", weight[row * columns + first + k]) for k in range(count)]
-            for k, factor in enumerate(bytes_or_halves):
-                if layer.overlapped:
-                    below = lower_neighbour(k, count)
-                    factor = factor * 256 + (0 if below is None else bytes_or_halves[below] & 255)
-                product = function.let(factor * tirx.Cast("int32", x.at(first + k)))
-                function.store(total, 0, total[0] + tirx.Cast(dtype, product))
+        with function.loop(columns) as column:
+            product = function.let(
+                tirx.Cast("int32", weight[row * columns + column]) * tirx.Cast("int32", x.at(column))
+            )
+            function.store(total, 0, total[0] + tirx.Cast(dtype, product))
         result = tirx.Cast("int32", total[0] >> layer.shift)
         if layer.dtype == "int16":
             result = clamped(function, result, *map(tirx.const, layer.limits))

@@ -1,6 +1,6 @@
 """A program as one TIR function."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ from alula.kernels.program import (
 from alula.kernels.schedule import INPUTS
 from alula.kernels.tir import CORTEX_M4, Expr, Function
 
-_MOST_UNROLLED = 64  # operations in one turn of a loop, which then stays well inside the instruction cache
+_MOST_UNROLLED = 72  # operations in one turn of a loop, which then stays well inside the instruction cache
 
 
 def network_function(name: str, program: Program, target: dict[str, Any], tilings: Mapping[Value, Tiling]) -> Function:
@@ -59,7 +59,7 @@ class _Lowering:
         self.places: dict[Value, Place] = {program.observation: observation}
         self.action = Place(function.array_parameter("action", "float32"))
         self.memory = Place(function.array_parameter("memory", "float32", opaque=True))
-        self.single: dict[Value, Expr] = {}
+        self.single: dict[Value, Expr] = {}  # values of size one, which are read before the loop that they apply to
 
     def run(self) -> None:
         function, program, placement = self.function, self.program, self.placement
@@ -109,15 +109,18 @@ class _Lowering:
         pointers = {INPUTS: self.place(conversion.source).address, OUTPUTS: place.address}
         self.function.assembly(conversion.lines, pointers, conversion.tables, SPOILED)
 
-    def loop(self, value: Value, own: bool) -> Any:
-        """Blocks of several elements on a Cortex-M, where they hide each other's latency."""
+    def loop(self, value: Value, own: bool) -> Iterator[tuple[Expr, int]]:
+        """Over a value's elements: those that it computes if it is its `own`, else those that are read from it.
+
+        A Cortex-M takes a block of them at once, so that they hide each other's latency.
+        """
         function, placement = self.function, self.placement
         steps = [*placement.reached(value), value] if own or placement.is_fused(value) else [value]
         computed = [step for step in steps if placement.is_fused(step) or (own and step is value)]
-        self.single = {}
-        self.single = {s: self.read(s, 0, 1)[0] for s in steps if s.size == 1 < value.size and s not in computed}
+        singles = dict.fromkeys(step for step in steps if step.size == 1 and step not in computed)
+        self.single = {step: function.let(self.place(step).at(0)) for step in singles if not isinstance(step, Constant)}
         work = 2 + sum(len(step.law.nodes) if isinstance(step, Map) else 5 for step in computed)
-        width = next((width for width in (8, 4, 2) if width * work <= _MOST_UNROLLED + 8), 1)
+        width = next((width for width in (8, 4, 2) if width * work <= _MOST_UNROLLED), 1)
         for block in blocks(function, value.size, width if function.is_thumb else 1):
             yield block
             function.fence()

@@ -18,6 +18,8 @@ def _stored(program: Program) -> list[Value]:
             users[source].append(value)
 
     def computed_once(value: Value) -> bool:
+        if isinstance(value, Table):  # its own micro-kernel is quicker than any loop that it could join
+            return [type(user) for user in users[value]] == [Encode]
         if all(isinstance(user, Slice) for user in users[value]):
             spans = sorted((user.start, user.stop) for user in users[value] if isinstance(user, Slice))
             return all(stop <= start for (_, stop), (start, _) in pairwise(spans))

@@ -124,7 +124,8 @@ class Function:
     def _declare_table(self, values: NDArray[Any]) -> str:
         name, dtype = self._fresh(f"{self.name}_table"), values.dtype.name
         if self.is_c:
-            items = [f"{float(v).hex()}f" if dtype == "float32" else str(v) for v in values.ravel()]
+            # Nine digits give a float32 back exactly. C++ has hexadecimal floats only since 2017.
+            items = [f"{float(v):.8e}f" if dtype == "float32" else str(v) for v in values.ravel()]
             rows = ",\n".join("  " + ", ".join(items[start : start + 16]) for start in range(0, len(items), 16))
             c_type = _C_TYPES[dtype]
             self.preamble += f"static const {c_type} {name}_data[] = {{\n{rows}\n}};\n"
