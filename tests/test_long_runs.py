@@ -179,6 +179,7 @@ def torchrun(*arguments):
     )
 
 
+@pytest.mark.slow
 def test_two_ranks_learn_as_one_does(tmp_path):
     settings = SHORT | {"steps": 400_000, "episodes": 512, "checkpoints": 1}
     with torchrun(*words(settings).split(), "--out", tmp_path / "two", "--json") as process:
