@@ -25,7 +25,7 @@ from alula.pictures.flights import Flight, open_for_pictures
 from alula.pictures.outputs import Output
 from alula.pictures.recording import TIMELINE, record
 from alula.pictures.scene import Scene
-from alula.pictures.shapes import GREEN, ORANGE, built_model, model_for, whole
+from alula.pictures.shapes import GREEN, ORANGE, built_model, model_for
 from alula.pictures.video import render
 from alula.sim.genesis_studio import Studio
 from alula.train.evaluate import evaluate
@@ -143,7 +143,7 @@ def test_gates_are_drawn_and_propellers_turn_only_with_their_motors(race_module)
 @pytest.mark.parametrize("vehicle", [load_vehicle("crazyflie"), load_vehicle("x500"), ring_vehicle(6)])
 def test_a_built_model_stands_on_the_ground_and_its_propellers_clear_each_other(vehicle):
     model, hubs = built_model(vehicle), np.array([rotor.pos_b for rotor in vehicle.rotors])
-    assert whole(model, vehicle).bounds[0, 2] == pytest.approx(-vehicle.rest_height_m, rel=0.15)
+    assert model.whole.bounds[0, 2] == pytest.approx(-vehicle.rest_height_m, rel=0.15)
     gap_m = np.sort(np.linalg.norm(hubs[1:] - hubs[0], axis=1))[0]
     assert all(0.25 * gap_m < np.linalg.norm(each.vertices, axis=1).max() < 0.5 * gap_m for each in model.propellers)
 
@@ -160,6 +160,9 @@ def test_an_imported_mesh_is_found_and_its_propellers_are_told_from_its_body(tmp
     assert model.body.extents == pytest.approx([0.2, 0.1, 0.3])
     assert [len(each.faces) == 12 for each in model.propellers] == [True, True, True, False]
     assert model.propellers[0].bounds[1] == pytest.approx([0.125, 0.01, 0.002], abs=1e-6)
+    all_in_one = trimesh.util.concatenate([box.apply_transform(at) for box, at in parts[1:]])
+    (tmp_path / "mine.glb").write_bytes(as_glb([Mesh((all_in_one.vertices, all_in_one.faces), np.eye(4))])[0])
+    assert [len(each.faces) == 12 for each in model_for(tmp_path, vehicle, None).propellers] == [True] * 3 + [False]
     (tmp_path / "mine.glb").write_text("not a mesh")
     with pytest.raises(AlulaError, match="Cannot read the mesh"):
         model_for(tmp_path, vehicle, None)

@@ -21,7 +21,7 @@ from alula.train.run import Run
 Array = NDArray[np.float64]
 
 _X_AXES = {"steps": ("step", "policy steps"), "time": ("learn_s", "learning time (s)")}
-_POINTS = 150
+_POINTS = 120
 _MOST_PANELS, _MOST_CURVES, _COLUMNS = 24, 40, 3
 _STYLE: Any = {
     "text.parse_math": False,  # labels are the user's text
@@ -153,9 +153,9 @@ def _draw(
             if curve := curves.get((title, label, metric)):
                 colour, dashes = f"C{number % 10}", ("-", "--", ":", "-.")[number // 10 % 4]
                 marker = "o" if len(curve.x) < 20 else ""
-                (lines[label],) = axes.plot(curve.x, curve.mean, color=colour, ls=dashes, lw=1.7, marker=marker, ms=3)
+                (lines[label],) = axes.plot(curve.x, curve.mean, color=colour, ls=dashes, lw=1.5, marker=marker, ms=3)
                 band = curve.mean - curve.std, curve.mean + curve.std
-                axes.fill_between(curve.x, *band, color=colour, alpha=0.18, lw=0)
+                axes.fill_between(curve.x, *band, color=colour, alpha=0.22, lw=0)
         axes.set(title=title, xlabel=_X_AXES[x][1], ylabel=metric)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         if log:

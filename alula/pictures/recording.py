@@ -12,6 +12,7 @@ import rerun as rr
 import rerun.blueprint as layout
 
 from alula.control.task_graphs import TaskGraphs
+from alula.errors import AlulaError
 from alula.pictures.flights import Array, Flight, Moment, frame_stride, open_for_pictures
 from alula.pictures.outputs import Output
 from alula.pictures.shapes import (
@@ -26,7 +27,6 @@ from alula.pictures.shapes import (
     model_for,
     span_m,
     track_mesh,
-    whole,
 )
 from alula.pictures.swarm import Swarm, fly_swarm, successive_checkpoints
 from alula.schema import Schema
@@ -38,6 +38,7 @@ from alula.train.score import torch_threads
 TIMELINE = "time"
 _PAUSE_S = 0.8  # on each checkpoint's result
 _TRAIL_S = 2.0
+_MOST_POSES = 4_000_000
 _CURVES = {"success": GREEN, "failure": RED, "near_goal": BLUE}
 
 
@@ -62,12 +63,14 @@ def record(
     output, subject = Output(out, path / "training.rrd"), open_for_pictures(path, choices)
     output.require_writable()
     task, settings = subject.task, subject.settings
+    if vehicles * settings.episode_s / task.control_dt > _MOST_POSES:
+        raise AlulaError(f"A swarm's episode holds at most {_MOST_POSES:,} poses. Lower --swarm or episode_s.")
     model, names = model_for(path, task.vehicle, mesh), successive_checkpoints(path, settings.checkpoint)
     shown, outcomes, time_s = [], [], 0.0
     with output.draft() as draft, torch_threads(1), progress_bar("Recording", len(names) + 1) as progress:
         with rr.RecordingStream("alula") as stream:
             stream.save(draft, default_blueprint=_layout())
-            writer, env = _Writer(stream, task, whole(model, task.vehicle)), Env(task, vehicles, settings)
+            writer, env = _Writer(stream, task, model.whole), Env(task, vehicles, settings)
             for done, name in enumerate(names):
                 progress(done, name)
                 policy = open_for_pictures(path, {**choices, "checkpoint": name}).policy
@@ -114,7 +117,7 @@ class _Writer:
         self._stream, self._dt_s, self._span_m = stream, task.control_dt, span_m(task.vehicle)
         self._stride = frame_stride(task)
         fixed: dict[str, Any] = {
-            "/swarm/vehicles": _mesh(whole(built_model(task.vehicle), task.vehicle)),  # an imported one may be huge
+            "/swarm/vehicles": _mesh(built_model(task.vehicle).whole),  # an imported one may be huge
             "/tour/vehicle": _mesh(vehicle),
             **{f"/{space}": rr.ViewCoordinates.RIGHT_HAND_Z_UP for space in ("swarm", "tour")},
             **{f"/{space}/gates": _mesh(track_mesh(task.track)) for space in ("swarm", "tour") if task.track},

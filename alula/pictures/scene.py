@@ -57,7 +57,7 @@ def _rods(starts_w: Array, ends_w: Array, radii_m: Array) -> Array:
 
 class Scene:
     def __init__(self, task: TaskGraphs, model: Model, size: tuple[int, int], *, window: bool = False) -> None:
-        self.task, vehicle = task, task.vehicle
+        self.task, vehicle, self._hubs_b = task, task.vehicle, model.hubs_b
         span = self._span_m = span_m(vehicle)
         with waiting("Starting Genesis's renderer (on its first use, it compiles for half a minute)"):
             studio = self.studio = Studio(size, _unit(_SKY), _LOOK_DOWN_RAD[bool(task.track)], window=window)
@@ -115,7 +115,7 @@ class Scene:
         self.studio.look(moment.pos_w + self._aim[:3], math.atan2(self._aim[5], self._aim[4]), self._aim[3])
 
     def _pose_vehicle(self, moment: Moment) -> None:
-        hubs = [moment.pose_w @ translation_matrix(rotor.pos_b) for rotor in self.task.vehicle.rotors]
+        hubs = [moment.pose_w @ translation_matrix(hub_b) for hub_b in self._hubs_b]
         self._body(moment.pose_w)
         for place, hub, angle_rad in zip(self._propellers, hubs, self._angles_rad, strict=True):
             place(hub @ rotation_matrix(angle_rad, (0, 0, 1)))

@@ -34,10 +34,17 @@ _MOST_CELLS = 40  # from the middle of the floor to its rim
 
 @dataclass(frozen=True)
 class Model:
-    """In the body frame. Each propeller has its origin at its rotor's position."""
+    """In the body frame. Each propeller has its origin at its hub, which a mesh may put a little off the rotor."""
 
     body: Mesh
     propellers: list[Mesh]
+    hubs_b: Array
+
+    @property
+    def whole(self) -> Mesh:
+        """With its propellers standing still."""
+        placed = (each.copy().apply_translation(hub) for each, hub in zip(self.propellers, self.hubs_b, strict=True))
+        return joined([self.body, *placed])
 
 
 def painted(mesh: Mesh, colour: ArrayLike, at: ArrayLike = (0, 0, 0)) -> Mesh:
@@ -47,12 +54,6 @@ def painted(mesh: Mesh, colour: ArrayLike, at: ArrayLike = (0, 0, 0)) -> Mesh:
 
 def joined(meshes: list[Mesh]) -> Mesh:
     return trimesh.util.concatenate(meshes)
-
-
-def whole(model: Model, vehicle: Vehicle) -> Mesh:
-    """With its propellers standing still."""
-    placed = (each.copy().apply_translation(r.pos_b) for each, r in zip(model.propellers, vehicle.rotors, strict=True))
-    return joined([model.body, *placed])
 
 
 def propeller_radius_m(vehicle: Vehicle) -> float:
@@ -121,31 +122,41 @@ def built_model(vehicle: Vehicle) -> Model:
         ]
         colour = ORANGE if hub[0] > 0.01 * arm_m else _CARBON
         propellers.append(_propeller(radius_m, propeller.blades if propeller else 2, rotor.spin_sign, colour))
-    return Model(joined(parts), propellers)
+    return Model(joined(parts), propellers, np.array([rotor.pos_b for rotor in vehicle.rotors]))
 
 
 def imported_model(vehicle: Vehicle, file: Path) -> Model:
-    """Flat parts that lie about a rotor's axis are its propeller. A rotor with none gets a built one."""
+    """A rotor for which the mesh has no propeller gets a built one."""
     try:
         found = [part for part in load_mesh(file).dump() if isinstance(part, trimesh.Trimesh)]
         parts = [painted(part.apply_transform(Y_UP_TO_Z_UP), _colours(part)) for part in found]
     except Exception as error:  # trimesh's readers raise every kind
         raise AlulaError(f"Cannot read the mesh {file}: {str(error)[:120]}.") from None
-    radius_m, hubs = propeller_radius_m(vehicle), np.array([rotor.pos_b for rotor in vehicle.rotors])
-    body: list[Mesh] = []
-    blades: list[list[Mesh]] = [[] for _ in hubs]
+    built, body = built_model(vehicle), []
+    blades: dict[int, list[Mesh]] = {}
     for part in parts:
-        nearest = int(np.linalg.norm(hubs - part.bounds.mean(0), axis=1).argmin())
-        local = part.vertices - hubs[nearest]
-        reach_m = np.linalg.norm(local[:, :2], axis=1).max()
-        centred = np.linalg.norm(part.centroid[:2] - hubs[nearest, :2]) < 0.15 * reach_m
-        if centred and 0.4 * radius_m < reach_m < 1.6 * radius_m and np.abs(local[:, 2]).max() < 0.5 * reach_m:
-            blades[nearest].append(part.apply_translation(-hubs[nearest]))
-        else:
-            body.append(part)
-    built = built_model(vehicle)
-    propellers = [joined(own) if own else stand_in for own, stand_in in zip(blades, built.propellers, strict=True)]
-    return Model(joined(body) if body else built.body, propellers)
+        pieces = _as_propellers(part, built.hubs_b, propeller_radius_m(vehicle))
+        body += [] if pieces else [part]
+        for rotor, piece in pieces.items():
+            blades.setdefault(rotor, []).append(piece)
+    propellers, hubs_b = list(built.propellers), built.hubs_b.copy()
+    for rotor, own in blades.items():
+        hubs_b[rotor] = own[0].centroid
+        propellers[rotor] = joined(own).apply_translation(-hubs_b[rotor])
+    return Model(joined(body) if body else built.body, propellers, hubs_b)
+
+
+def _as_propellers(part: Mesh, rotors_b: Array, radius_m: float) -> dict[int, Mesh]:
+    """By rotor, if all of the part is flat pieces of about a propeller's size, each lying about a rotor."""
+    nearest = np.argmin([np.linalg.norm(part.triangles_center - pos_b, axis=1) for pos_b in rotors_b], axis=0)
+    pieces = {}
+    for rotor in np.unique(nearest):
+        piece = pieces[int(rotor)] = part.submesh([nearest == rotor], append=True)
+        reach_m = np.linalg.norm((piece.vertices - piece.centroid)[:, :2], axis=1).max()
+        off_axis_m = math.dist(piece.centroid[:2], rotors_b[rotor, :2])
+        if not (0.4 < reach_m / radius_m < 1.6 and piece.extents[2] < 0.5 * reach_m and off_axis_m < 0.35 * radius_m):
+            return {}
+    return pieces
 
 
 def _colours(part: Mesh) -> NDArray[np.uint8]:
