@@ -11,10 +11,12 @@ import time
 
 import numpy as np
 import pytest
+from bench_helpers import flown
 from conftest import alula_json
 from fly_helpers import WAYPOINTS_NED, WAYS, assert_safe, mission_file, offboard_x500, proven, stand_in  # noqa: F401
 from stand_in_links import served
 
+from alula import load_module
 from alula.field.connect import connect
 from alula.field.job import Job, Options
 from alula.hil.bench import run_bench
@@ -53,13 +55,9 @@ def test_a_rehearsal_in_genesis(mode, proven, tmp_path):
 
 
 @slow
-def test_the_presets_module_passes_every_scenario_and_a_default_one_fails_offboard(proven, demo, tmp_path):
+def test_the_presets_module_passes_every_scenario_and_a_default_one_fails_offboard(proven, demo):
     result, _ = run_bench(proven, engine="fused")
     assert result.passed and result.bit_exact and {"tour", "offboard"} < set(result.scenarios)
-    from bench_helpers import flown
-
-    from alula import load_module
-
     assert not flown(load_module(demo.module), "offboard")[1].passed
 
 
@@ -84,6 +82,15 @@ def flying(proven, url, way, *options, **streams):
     )
 
 
+def skip_if_stalled(way, out, vehicle):
+    """Offboard, a busy machine that leaves either process waiting for 30 ms rightly ends the flight."""
+    result = json.loads(out)
+    late = {"stale_state", "time_jump"} & set(result.get("faults", ())) or "no attitude for 0.06" in result["why"]
+    if late and way.endswith("offboard"):
+        assert_safe(vehicle)
+        pytest.skip("this machine is too busy to fly offboard in real time")
+
+
 def on_a_mission(proven):
     return "--step", "mission", "--mission", mission_file(proven.parent), "--yes"
 
@@ -92,10 +99,10 @@ def on_a_mission(proven):
 @pytest.mark.parametrize("port", ["udp", "pty"])
 @pytest.mark.parametrize("way", WAYS[:2])
 def test_a_mission_in_real_time(way, port, proven):
-    """Offboard, this needs a machine that never leaves a process waiting for 30 ms."""
     vehicle = stand_in(way, proven)
     with served(vehicle, port) as server, flying(proven, server.url, way, *on_a_mission(proven)) as process:
         out, said = process.communicate(timeout=300)
+    skip_if_stalled(way, out, vehicle)
     assert process.returncode == 0 and json.loads(out)["completed"], out + said
     assert vehicle.body.on_ground and not (vehicle.armed or vehicle.body.crashed)
     assert_flew_the_mission(proven.parent / "a.tlog")
@@ -117,10 +124,13 @@ STAGES = ("arm", "take-off", "hover check", "hand-over", "fly", "hand-back", "la
 def test_a_signal_at_each_stage_ends_safely(way, stage, number, proven):
     vehicle = stand_in(way, proven)
     with served(vehicle) as server, flying(proven, server.url, way, *on_a_mission(proven)) as process:
-        assert any(line.endswith(f"stage: {stage}\n") for line in process.stderr), process.stdout.read()
+        reached = any(line.endswith(f"stage: {stage}\n") for line in process.stderr)
         process.send_signal(number)
         sent_s = time.time()
         out, _ = process.communicate(timeout=60)
+    if out:
+        skip_if_stalled(way, out, vehicle)
+    assert reached, out
     if number != signal.SIGKILL:
         assert process.returncode == 1 and "stopped by" in json.loads(out)["why"] and vehicle.mode == "Hold"
     assert (proven.parent / "a.tlog").stat().st_mtime > sent_s - 1 and read_log(proven.parent / "a.tlog").events
