@@ -191,8 +191,9 @@ def test_the_adaptive_rate_follows_the_kl_divergence(env, target_kl, expected):
     assert rates[-1] == pytest.approx(expected)
 
 
-def test_ppo_solves_the_plain_task():
-    settings, _ = resolve_training({"task": "goto_plain"})
+@pytest.mark.parametrize("shared_trunk", [False, True])
+def test_ppo_solves_the_plain_task(shared_trunk):
+    settings, _ = resolve_training({"task": "goto_plain", "network": {"shared_trunk": shared_trunk}})
     env = alula.make_env(task="goto_plain", num_envs=settings.ppo.num_envs, engine="fused")
     env.stagger()
     ppo, iterations = Ppo(Agent(env, settings.network, 0), settings.ppo), settings.ppo.steps // settings.ppo.batch_size

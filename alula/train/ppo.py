@@ -175,7 +175,7 @@ class Ppo(Stateful):
         )
         gains = advantages(rewards, values, rollout.dones, rollout.time_outs, settings.gamma, settings.gae_lambda)
         returns = gains + values[:-1]
-        if settings.normalise_values:
+        if settings.normalise_values or self.model.trunk:  # or the actor's gradient would drown the critic's
             self.agent.rescale_critic(returns)
         returns, values = ((x - unit.mean).div_(unit.std) for x in (returns, values[:-1]))
         gains = (gains - gains.mean()) / (gains.std() + 1e-8)
