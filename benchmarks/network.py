@@ -48,8 +48,9 @@ def budget(widths: tuple[int, ...], table: bool) -> float:
 def write_network(path: Path, widths: tuple[int, ...], activation: type[nn.Module]) -> None:
     torch.manual_seed(0)
     layers = [part for shape in pairwise(widths) for part in (nn.Linear(*shape), activation())]
-    for linear in layers[::2]:  # with torch's default, a deep network's output would not depend on its input
-        nn.init.orthogonal_(linear.weight, 2**0.5 if activation is nn.ReLU else 1.0)
+    for weight in nn.Sequential(*layers).parameters():  # by default, a deep network would ignore its input
+        if weight.dim() == 2:
+            nn.init.orthogonal_(weight, 2**0.5 if activation is nn.ReLU else 1.0)
     torch.onnx.export(nn.Sequential(*layers[:-1]).eval(), (torch.zeros(1, widths[0]),), path, dynamo=False)
 
 
