@@ -153,6 +153,32 @@ def test_functions_with_no_integer_kernel(op):
     assert_follows_onnxruntime(onnx_chain(nodes, {"small": 1e-3}, 40, 40))
 
 
+def test_numbered_states_are_paired_by_their_slots_in_an_lstm():
+    operands, results = ["input_1", "w", "r", "", "", "input_2", "input_3"], ["output_1", "output_3", "output_2"]
+    inputs = {"input_1": [1, 1, 5], "input_2": [1, 1, 5], "input_3": [1, 1, 5]}
+    outputs = {"output_1": [1, 1, 1, 5], "output_2": [1, 1, 5], "output_3": [1, 1, 5]}
+    weights = {"w": normal(1, 20, 5), "r": normal(1, 20, 5)}
+    ports = find_ports(
+        with_ports([make_node("LSTM", operands, results, hidden_size=5)], weights, inputs, outputs).graph
+    )
+    assert ports.action == "output_1"
+    assert {name: port.name for name, port in ports.states.items()} == {"output_3": "input_2", "output_2": "input_3"}
+
+
+def test_a_branch_on_a_shape_and_an_infinite_bound():
+    def branch(op):
+        result = onnx.helper.make_tensor_value_info(op, 1, ["batch", 3])
+        return onnx.helper.make_graph([make_node(op, ["x"], [op])], op, [], [result])
+
+    nodes = [
+        make_node("Size", ["x"], ["size"]),
+        make_node("Cast", ["size"], ["any"], to=onnx.TensorProto.BOOL),
+        make_node("If", ["any"], ["chosen"], then_branch=branch("Tanh"), else_branch=branch("Softmax")),
+        make_node("Clip", ["chosen", "low", "high"], ["y"]),
+    ]
+    assert_follows_onnxruntime(onnx_chain(nodes, {"low": -0.5, "high": np.inf}, 3, 3))
+
+
 @pytest.mark.parametrize("op", ["Less", "Greater", "LessOrEqual", "GreaterOrEqual"])
 def test_a_choice_between_values(op):
     nodes = [

@@ -85,16 +85,22 @@ def _stem(name: str) -> str:
     return re.sub(r"^([hc])[01nx]$", r"\1", "".join(word for word in words if word not in _TENSES))
 
 
-def _is_on_the_way(graph: onnx.GraphProto, output: str, to_action: set[str]) -> bool:
-    """Whether the action is computed from this output's values, as it is from a cell's new state."""
-    pending = {output}
+def _renewed_by(graph: onnx.GraphProto, output: str, to_action: set[str]) -> set[str]:
+    """What this output may renew: nothing, unless the action is computed from it, as it is from a new state."""
+    pending, sources = {output}, list[str]()
     for node in reversed(graph.node):
-        if pending.intersection(node.output):
-            if node.op_type in (*MOVES, "If"):
-                pending.update(node.input[:1] if node.op_type not in ("Concat", "If") else inputs_of(node))
-            elif node.op_type in ("Gemm", "MatMul") or not to_action.intersection(node.output):
-                return False
-    return True
+        if not pending.intersection(node.output):
+            continue
+        if node.op_type in (*MOVES, "If"):
+            pending.update(inputs_of(node) if node.op_type in ("Concat", "If") else node.input[:1])
+        elif node.op_type in ("Gemm", "MatMul") or not to_action.intersection(node.output):
+            return set()
+        elif node.op_type == "LSTM":  # its h and its c are alike in shape, but each has a slot of its own
+            slots = [4 + max(index, 1) for index, name in enumerate(node.output) if name in pending]
+            sources += [node.input[slot] for slot in slots if slot < len(node.input)]
+        else:
+            sources += node.input
+    return ancestors(graph, sources)
 
 
 def _port(value: onnx.ValueInfoProto) -> Port:
@@ -112,8 +118,9 @@ def find_ports(graph: onnx.GraphProto, action: str | None = None) -> Ports:
     if action is not None and action not in outputs:
         raise AlulaError(f"The network has no output '{action}'. {suggest(action, list(outputs))}")
 
-    stems = [_stem(port.name) for port in inputs]
-    by_name = {name: inputs[stems.index(stem)] for name in outputs if (stem := _stem(name)) and stems.count(stem) == 1}
+    stems = [_stem(port.name) for port in inputs] * (len(inputs) > 1)
+    telling = {stem for stem in stems if stems.count(stem) == 1 and re.search("[a-z]", stem)}  # input_1 tells nothing
+    by_name = {name: inputs[stems.index(_stem(name))] for name in outputs if _stem(name) in telling}
     action = action or min(outputs, key=lambda name: (_stem(name) not in ("action", "actions"), name in by_name))
     to_action, states = ancestors(graph, [action]), dict[str, Port]()
     for name in [*by_name, *(name for name in reversed(outputs) if name not in by_name)]:
@@ -122,15 +129,10 @@ def find_ports(graph: onnx.GraphProto, action: str | None = None) -> Ports:
             continue
         if name in by_name:
             free = [port for port in free if port == by_name[name]]
-        elif _is_on_the_way(graph, name, to_action):
-            sources, fixed = ancestors(graph, [name]), outputs[name].size
-            sized = all(
-                dim.dim_value for dim in graph.output[list(outputs).index(name)].type.tensor_type.shape.dim[-1:]
-            )
-            free = [port for port in free if port.name in sources and port.size % fixed == 0]
-            free = [port for port in free if not sized or port.shape[-1:] == outputs[name].shape[-1:]]
         else:
-            continue
+            sources, made = _renewed_by(graph, name, to_action), outputs[name]
+            free = [port for port in free if port.name in sources and port.size % made.size == 0]
+            free = [port for port in free if made.shape[-1:] in (port.shape[-1:], (1,))]  # it may be declared dynamic
         if free:
             states[name] = free[-1]
 

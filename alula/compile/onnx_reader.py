@@ -121,14 +121,10 @@ class _Reader:
             return self._run(node, [x.indices if isinstance(x, Flow) else x for x in operands])
         for index, operand in enumerate(operands):
             if isinstance(operand, np.ndarray) and operand.dtype.kind == "f":
-                operand = (
-                    np.clip(operand.astype(float), -FLOAT32_MAX, FLOAT32_MAX)
-                    if op in ("Clip", "Min", "Max")
-                    else operand
-                )
-                if not np.isfinite(operand).all():
+                limit = FLOAT32_MAX if op in ("Clip", "Min", "Max") else np.inf  # a bound may be infinite
+                operands[index] = np.asarray(operand.astype(np.float64).clip(-limit, limit))
+                if not np.isfinite(operands[index]).all():
                     raise ValueError(f"its weights '{node.input[index]}' are not finite")
-                operands[index] = operand.astype(np.float64)
         if op in MOVES:
             moved = range(len(operands) if op == "Concat" else 1)
             given = [view[k].indices.astype("f4") if k in moved else view.constant(k) for k in range(len(operands))]
