@@ -204,6 +204,12 @@ def test_every_built_in_preset_resolves_and_every_key_is_documented():
     assert all(f"`{key}`" in PAGE for entry in catalogue.LEARNERS.values() for key in entry.metrics)
 
 
+def test_a_missing_library_names_its_extra(monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
+    with pytest.raises(AlulaError, match=r"pip install 'alula\[rsl-rl\]'"):
+        resolve_training({"learner": "rsl_rl"})
+
+
 def test_a_learners_keys_choose_it():
     assert resolve_training({"td3": {"gamma": 0.9}})[0].learner == "td3"
     assert resolve_training({"learner": "rsl-rl"})[0].learner == "rsl_rl"

@@ -31,7 +31,9 @@ def assert_gradient(loss, layers, ours):
 @pytest.mark.parametrize("quantiles", [1, 5])
 @pytest.mark.parametrize("name", ["sac", "td3"])
 def test_gradients_and_targets_match_autograd(name, quantiles):
-    own = {"num_envs": 32, "minibatch": 64} | ({"initial_alpha": 0.1} if name == "sac" else {"target_std": 0})
+    own = {"num_envs": 32, "minibatch": 64, "smoothing": 0.3} | (
+        {"initial_alpha": 0.1} if name == "sac" else {"target_std": 0}
+    )
     learner, stage = built(PLAIN | {"learner": name, name: own, "network": {"quantiles": quantiles}})
     noise, size = torch.Generator().manual_seed(0), learner.observations
     for flat in (learner.actor.flat, learner.actor.trailing_flat, learner.critics.flat, learner.critics.trailing_flat):
@@ -71,8 +73,9 @@ def test_gradients_and_targets_match_autograd(name, quantiles):
 
     layers = traced(learner.actor.models[0])
     value, mean = worth(layers, learner.critics.models[: 2 if name == "sac" else 1], batch.pair.clone())
-    learner.actor_gradient(batch.pair)
+    learner.actor_gradient(batch)
     penalty = 0.01 * (mean - mean.clamp(-1.5, 1.5)).square().sum(1).mean() / 2
+    penalty = penalty + 0.3 * (mean - forward(layers, batch.next_observation)[:, :4]).square().sum(1).mean() / 2
     assert_gradient(penalty - value.mean(), layers, learner.actor.grads[0])
 
 
@@ -100,15 +103,16 @@ def test_a_time_out_is_bootstrapped_from_its_own_final_observation():
     rows, pair = learner.replay.rows[: 4 * 32].view(4, 32, -1), learner.replay.pair_size
     columns = stage.env.observation_layout["last_action"]
     assert not rows[2, :, columns].any()  # a new episode began
-    torch.testing.assert_close(rows[1, :, pair:][:, columns], rows[1, :, pair - 4 : pair])
+    for start in (pair, 2 * pair):
+        torch.testing.assert_close(rows[1, :, start:][:, columns], rows[1, :, pair - 4 : pair])
     assert (rows[1, :, -1] == learner.settings.gamma).all()
 
 
 def test_the_buffer_keeps_the_latest_rows_and_gives_no_empty_one():
-    replay, noise = Replay(5, 1, 1, 200, "cpu"), torch.Generator().manual_seed(0)
+    replay, noise = Replay(5, 1, 1, 1, 200, "cpu"), torch.Generator().manual_seed(0)
     for first, kept in ((1.0, {1, 2, 3}), (4.0, {2, 3, 4, 5, 6})):
         values = torch.arange(first, first + 3)[None]
-        replay.add(*[values[..., None]] * 3, values, values)
+        replay.add(*[values[..., None]] * 3, values, values, torch.zeros(1, 3, dtype=int))
         assert set(replay.sample(noise).reward.flatten().tolist()) == kept
 
 

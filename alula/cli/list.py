@@ -38,9 +38,9 @@ def command(
 ) -> None:
     """Show the tasks, vehicles, learners, presets, options and metric keys, or every setting."""
     with reporting(as_json) as results:
-        from alula.train.listing import listing
+        from alula.train.listing import listing, settings_listing
 
-        topics = [topic] if topic else [each for each in Topic if each is not Topic.SETTINGS]
-        values = {name: entries for name, entries in listing().items() if name in topics}
+        everything = {"settings": settings_listing()} if topic is Topic.SETTINGS else listing()
+        values = {name: entries for name, entries in everything.items() if topic in (None, name)}
         blocks = ("\n  ".join([name.capitalize(), *_lines(entries)]) for name, entries in values.items())
         results.append(Result("\n\n".join(blocks), values))

@@ -110,6 +110,7 @@ class GoToPlain(GoTo):
             "tau": 0.4,
             "averaging": 6,
             "final_std": 0.2,
+            "smoothing": 0.0,
         }
         return {
             "observation": "classic",

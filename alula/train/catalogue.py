@@ -39,8 +39,8 @@ class Entry:
     description: str
     options: tuple[str, ...]
     metrics: tuple[str, ...]  # in every iteration
-    library: str | None = None  # the module that it needs
-    extra: str | None = None  # that installs it
+    library: str = ""  # the module that it needs
+    extra: str = ""  # that installs it
 
 
 def _own(section: str, *names: str) -> tuple[str, ...]:

@@ -1,6 +1,5 @@
 """All that `alula train` can be asked for, as plain data. This imports no torch."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from alula.control.track_files import builtin_tracks
@@ -12,19 +11,18 @@ from alula.train.settings import resolve_training
 from alula.vehicle.library import builtin_names
 
 
-def _dotted(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, dict) and value:
-            yield from _dotted(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
-
-
 def _option(key: str) -> dict[str, Any]:
     def honours(name: str) -> bool:
         return key in LEARNERS[name].options or f"{name}.{key}" in LEARNERS[name].options
 
     return {"description": OPTIONS[key], "learners": [name for name in LEARNERS if name != CUSTOM and honours(name)]}
+
+
+def settings_listing() -> dict[str, Any]:
+    """Every key, with its value in a default run."""
+    from alula.train.stored_settings import dotted  # it brings ONNX, which the rest does without
+
+    return dotted(resolve_training({})[0].model_dump(mode="json"))
 
 
 def listing() -> dict[str, Any]:
@@ -41,5 +39,4 @@ def listing() -> dict[str, Any]:
             "curricula": catalogue.CURRICULUM_METRICS,
             **{name: entry.metrics for name, entry in LEARNERS.items() if entry.metrics},
         },
-        "settings": dict(_dotted(resolve_training({})[0].model_dump(mode="json"))),
     }

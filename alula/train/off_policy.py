@@ -68,7 +68,7 @@ class OffPolicy(Stateful, ABC):
         self.normaliser.update(torch.cat([env.ports["observation"], env.ports["privileged"]], 1))
         self.returns = Normaliser(1, device)  # the critics' unit and zero
         self.reward_scale = RewardScale(env.num_envs, settings.gamma, device)
-        self.replay = Replay(settings.buffer, self.inputs, self.actions, settings.minibatch, device)
+        self.replay = Replay(settings.buffer, self.observations, self.inputs, self.actions, settings.minibatch, device)
         self.updates = self.actor_from = 0
         self.std = settings.initial_std
 
@@ -81,8 +81,8 @@ class OffPolicy(Stateful, ABC):
         """Fill in its action, and give what the target critics make of it."""
 
     @abstractmethod
-    def actor_gradient(self, pair: Tensor) -> None:
-        """Fill `actor.grads`. The pair's action may be overwritten."""
+    def loss_slope(self, output: Tensor, pair: Tensor) -> Tensor:
+        """The gradient of each row's actor loss by the actor's output. The pair's action is overwritten."""
 
     @abstractmethod
     def measure(self, pair: Tensor) -> dict[str, float]: ...
@@ -104,7 +104,7 @@ class OffPolicy(Stateful, ABC):
             critics.trailing_flat.lerp_(critics.flat, settings.tau)
             self.updates += 1
             if self.updates % settings.policy_delay == 0 and self.updates >= self.actor_from:
-                self.actor_gradient(batch.pair)
+                self.actor_gradient(batch)
                 actor.optimiser.step(actor.grad_flat, rate_scale)
         actor.trailing_flat.lerp_(actor.flat, 1 / settings.averaging)
 
@@ -136,8 +136,7 @@ class OffPolicy(Stateful, ABC):
 
         actions, *flags, episodes = records
         rewards, dones, time_outs = (record.squeeze(2) for record in flags)
-        sums, discounts, last = look_ahead(rewards, dones, time_outs, settings.gamma, settings.n_step)
-        self.replay.add(inputs, actions, after[last, torch.arange(env.num_envs, device=env.device)], sums, discounts)
+        self.replay.add(inputs, actions, after, *look_ahead(rewards, dones, time_outs, settings.gamma, settings.n_step))
         self.normaliser.update(inputs.flatten(0, 1)[-1024:])
         if settings.normalise_rewards:
             self.reward_scale.scaled(rewards, dones)
@@ -181,8 +180,26 @@ class OffPolicy(Stateful, ABC):
             slope.addmm_(critic.layers[0].weight[:, self.inputs :].t(), deltas[0].t())
         return slope.t()
 
-    def bound_slope(self, mean: Tensor) -> Tensor:
-        return (mean - mean.clamp(-_BOUND, _BOUND)).mul_(_BOUND_PENALTY)
+    def actor_gradient(self, batch: Transitions) -> None:
+        """Fill `actor.grads` with the gradient of the mean over the batch of
+
+        the actor loss + _BOUND_PENALTY * |mean - bounded mean|² / 2 + smoothing * |mean - next mean|² / 2
+
+        A reward for smoothness is smaller than the critics' error, so without the last term the motors chatter.
+        """
+        actor, rows, smoothing = self.actor.models[0], len(batch.pair), self.settings.smoothing
+        observations = batch.pair[:, : self.observations]
+        if smoothing:
+            observations = torch.cat([observations, batch.next_observation])
+        output = actor(observations)
+        slope = torch.zeros_like(output)
+        slope[:rows] = self.loss_slope(output[:rows], batch.pair)
+        mean, by_mean = output[:rows, : self.actions], slope[:rows, : self.actions]
+        by_mean.add_(mean - mean.clamp(-_BOUND, _BOUND), alpha=_BOUND_PENALTY)
+        if smoothing:
+            slope[rows:, : self.actions] = by_next = (output[rows:, : self.actions] - mean).mul_(smoothing)
+            by_mean.sub_(by_next)
+        actor.backward(observations, slope.div_(rows), into=self.actor.grads[0])
 
     def _means_of(self, actor: Mlp) -> Mlp:
         head = Layer(actor.head.weight[: self.actions], actor.head.bias[: self.actions])

@@ -30,7 +30,7 @@ class Recipe(Schema):
 
 
 class OffPolicySettings(Recipe):
-    steps: Count = 4_000_000
+    steps: Count = 2_500_000
     horizon: Count = 16
     updates: Annotated[int, Field(ge=1, le=100_000)] = 12  # of the critics, in an iteration
     minibatch: Annotated[int, Field(ge=1, le=MAX_MINIBATCH)] = 512
@@ -39,13 +39,14 @@ class OffPolicySettings(Recipe):
     n_step: Annotated[int, Field(ge=1, le=64)] = 6  # rewards summed before a critic's estimate takes over
     tau: Share = 0.3  # how far the target critics follow in an update
     policy_delay: Count = 2  # updates of the critics for each of the actor
+    smoothing: Annotated[float, Field(ge=0)] = 0.2  # the actor's penalty on changing its mind from step to step
     normalise_rewards: bool = False
     normalise_values: bool = False
     learning_rate: Positive = 2e-3
     muon_rate: Annotated[float, Field(ge=0)] = 0.02
     averaging: Annotated[float, Field(ge=1)] = 8.0
     initial_std: Annotated[float, Field(gt=0, le=0.45)] = 0.4  # no action in -1..1 has more entropy than 0.48 gives
-    final_std: Annotated[float, Field(gt=0, le=0.45)] = 0.15
+    final_std: Annotated[float, Field(gt=0, le=0.45)] = 0.08
 
     @model_validator(mode="after")
     def _check_buffer(self) -> Self:

@@ -14,6 +14,7 @@ class Transitions(NamedTuple):
 
     pair: Tensor
     later_pair: Tensor  # its action is for the learner to fill in
+    next_observation: Tensor  # one step on
     reward: Tensor  # the discounted sum between the two
     discount: Tensor  # of the later pair's value; zero after a failure
 
@@ -40,24 +41,31 @@ class Replay(Stateful):
 
     kept = ("rows", "added")
 
-    def __init__(self, capacity: int, inputs: int, actions: int, minibatch: int, device: str) -> None:
-        self.inputs, self.pair_size = inputs, inputs + actions
-        self.rows, self.added = torch.zeros(capacity, 2 * self.pair_size + 2, device=device), 0
+    def __init__(
+        self, capacity: int, observations: int, inputs: int, actions: int, minibatch: int, device: str
+    ) -> None:
+        self.observations, self.inputs, self.pair_size = observations, inputs, inputs + actions
+        sizes = [self.pair_size, self.pair_size, observations, 1, 1]
+        self.rows, self.added = torch.zeros(capacity, sum(sizes), device=device), 0
         self._sample = self.rows.new_empty(minibatch, self.rows.shape[1])
-        self._views = Transitions(*self._sample.split([self.pair_size, self.pair_size, 1, 1], 1))
+        self._views = Transitions(*self._sample.split(sizes, 1))
         self._offset, self._scale = torch.zeros_like(self.rows[0]), torch.ones_like(self.rows[0])
 
-    def add(self, inputs: Tensor, actions: Tensor, later: Tensor, rewards: Tensor, discounts: Tensor) -> None:
-        """Each is [steps, environments, ...]."""
-        rows = torch.cat([inputs, actions, later, actions, rewards[..., None], discounts[..., None]], 2).flatten(0, 1)
+    def add(
+        self, inputs: Tensor, actions: Tensor, after: Tensor, rewards: Tensor, discounts: Tensor, last: Tensor
+    ) -> None:
+        """Each is [steps, environments, ...]. `after` is what each step led to; the rest is from `look_ahead`."""
+        later = after[last, torch.arange(last.shape[1], device=last.device)]
+        ends = after[..., : self.observations], rewards[..., None], discounts[..., None]
+        rows = torch.cat([inputs, actions, later, actions, *ends], 2).flatten(0, 1)
         places = torch.arange(self.added, self.added + len(rows), device=rows.device) % len(self.rows)
         self.rows.index_copy_(0, places, rows)
         self.added += len(rows)
 
     def scale_by(self, normaliser: Normaliser, reward_scale: Tensor | float) -> None:
-        for start in (0, self.pair_size):
-            self._scale[start : start + self.inputs] = 1 / normaliser.std
-            self._offset[start : start + self.inputs] = -normaliser.mean / normaliser.std
+        for start, size in ((0, self.inputs), (self.pair_size, self.inputs), (2 * self.pair_size, self.observations)):
+            self._scale[start : start + size] = 1 / normaliser.std[:size]
+            self._offset[start : start + size] = -normaliser.mean[:size] / normaliser.std[:size]
         self._scale[-2] = reward_scale
 
     def sample(self, generator: torch.Generator) -> Transitions:

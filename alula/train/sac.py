@@ -19,7 +19,6 @@ _ALPHA_RANGE = (1e-7, 1e3)
 class Draw(NamedTuple):
     """An action is tanh(mean + std * z)."""
 
-    mean: Tensor
     level: Tensor  # of log std within its range, from -1 to 1
     z: Tensor
     std: Tensor
@@ -43,37 +42,35 @@ class Sac(OffPolicy):
         level = max((math.log(settings.initial_std) - _LOG_STD_MIDDLE) / _LOG_STD_SPAN, -0.9)
         self.actor.models[0].head.bias[self.actions :] = math.atanh(level)
 
-    def draw(self, observations: Tensor) -> Draw:
-        mean, raw = self.actor.models[0](observations).split(self.actions, 1)
+    def draw(self, output: Tensor) -> Draw:
+        mean, raw = output.split(self.actions, 1)
         level, z = raw.tanh_(), self.noise_like(mean)
         std = (level * _LOG_STD_SPAN).add_(_LOG_STD_MIDDLE).exp_()
-        return Draw(mean, level, z, std, torch.addcmul(mean, std, z).tanh_())
+        return Draw(level, z, std, torch.addcmul(mean, std, z).tanh_())
 
     def explore(self, observations: Tensor) -> Tensor:
-        return self.draw(observations).action
+        return self.draw(self.actor.models[0](observations)).action
 
     def _soft_value(self, critics: list[Mlp], pair: Tensor) -> tuple[Tensor, Tensor]:
-        draw = self.draw(pair[:, : self.observations])
+        draw = self.draw(self.actor.models[0](pair[:, : self.observations]))
         pair[:, self.inputs :], log_prob = draw.action, draw.log_prob()
         return self.least_value(critics, pair).addcmul_(log_prob, self.alpha, value=-1), log_prob
 
     def later_value(self, pair: Tensor) -> Tensor:
         return self._soft_value(self.critics.trailing, pair)[0]
 
-    def actor_gradient(self, pair: Tensor) -> None:
-        """Of the mean of alpha * log_prob - min(Q1, Q2), with the penalty on large means. It also steers alpha."""
-        observations = pair[:, : self.observations]
-        draw = self.draw(observations)
+    def loss_slope(self, output: Tensor, pair: Tensor) -> Tensor:
+        """Of alpha * log_prob - min(Q1, Q2). It also steers alpha."""
+        draw = self.draw(output)
         pair[:, self.inputs :] = action = draw.action
         by_sum = (action * (2 * self.alpha)).addcmul_(action.square().sub_(1), self.value_slope(pair))
         by_log_std = (by_sum * draw.std).mul_(draw.z).sub_(self.alpha)
         by_raw = by_log_std.mul_(draw.level.square().sub_(1)).mul_(-_LOG_STD_SPAN)
-        by_output = torch.cat([by_sum.add_(self.bound_slope(draw.mean)).t(), by_raw.t()]).t()
-        self.actor.models[0].backward(observations, by_output.div_(len(pair)), into=self.actor.grads[0])
 
         # The target is the entropy of a Gaussian with the scheduled deviation.
         shortfall = math.log(self.std * math.sqrt(math.tau * math.e)) + draw.log_prob().mean() / self.actions
         self.alpha.mul_(shortfall.mul_(self.settings.alpha_rate).exp_()).clamp_(*_ALPHA_RANGE)
+        return torch.cat([by_sum.t(), by_raw.t()]).t()
 
     def measure(self, pair: Tensor) -> dict[str, float]:
         value, log_prob = self._soft_value(self.critics.models, pair)

@@ -1,6 +1,7 @@
 """The settings of a training run."""
 
 import os
+import sys
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from alula.errors import AlulaError, suggest
+from alula.errors import AlulaError, require_extra, suggest
 from alula.schema import Schema
 from alula.sim.registry import read_preset, resolve, with_configs
 from alula.sim.settings import EnvSettings
@@ -83,7 +84,7 @@ class TrainSettings(EnvSettings):
 
     @property
     def is_foreign(self) -> bool:
-        return self.imports_learner or LEARNERS[self.learner].library is not None
+        return self.imports_learner or bool(LEARNERS[self.learner].library)
 
     @property
     def recipe(self) -> PpoSettings | BpttSettings | Recipe:
@@ -131,8 +132,8 @@ def _located(learner: str) -> str:
     """As it is found from any directory. Nothing is imported."""
     if learner in LEARNERS:
         entry = LEARNERS[learner]
-        if entry.library and not find_spec(entry.library):
-            raise AlulaError(f"learner={learner} takes an extra: pip install 'alula[{entry.extra}]'")
+        if entry.library:
+            require_extra(entry.library, entry.extra, f"learner={learner}")
         return learner
     source, _, name = learner.rpartition(":")
     if source.endswith(".py"):
@@ -141,7 +142,7 @@ def _located(learner: str) -> str:
             raise AlulaError(f"learner={learner}: there is no file {source}.")
         return f"{Path(path).resolve()}:{name}"
     package = source.partition(".")[0]
-    if not (package.isidentifier() and find_spec(package)):
+    if package not in sys.modules and not (package.isidentifier() and find_spec(package)):
         raise AlulaError(f"learner={learner}: no module '{package}' is installed. For a file, write FILE.py:{name}.")
     return learner
 

@@ -1,6 +1,5 @@
 """Twin delayed deterministic policy gradient (Fujimoto et al., 2018)."""
 
-import torch
 from torch import Tensor
 
 from alula.train.off_policy import OffPolicy
@@ -22,13 +21,10 @@ class Td3(OffPolicy):
         pair[:, self.inputs :] = actions.add_(noise, alpha=self.settings.target_std).clamp_(-1.0, 1.0)
         return self.least_value(self.critics.trailing, pair)
 
-    def actor_gradient(self, pair: Tensor) -> None:
-        """Of the mean of -Q1(observation, tanh(mean)), with the penalty on large means."""
-        actor, observations = self.actor.models[0], pair[:, : self.observations]
-        mean = actor(observations)
-        pair[:, self.inputs :] = actions = mean.tanh()
-        by_mean = torch.addcmul(self.bound_slope(mean), actions.square_().sub_(1), self.value_slope(pair))
-        actor.backward(observations, by_mean.div_(len(pair)), into=self.actor.grads[0])
+    def loss_slope(self, output: Tensor, pair: Tensor) -> Tensor:
+        """Of -Q1(observation, tanh(output))."""
+        pair[:, self.inputs :] = actions = output.tanh()
+        return actions.square_().sub_(1).mul_(self.value_slope(pair))
 
     def measure(self, pair: Tensor) -> dict[str, float]:
         pair[:, self.inputs :] = self.actor.models[0](pair[:, : self.observations]).tanh_()
