@@ -27,6 +27,7 @@ from alula.pictures.recording import TIMELINE, record
 from alula.pictures.scene import Scene
 from alula.pictures.shapes import GREEN, ORANGE, built_model, model_for
 from alula.pictures.video import render
+from alula.pictures.viewer import view
 from alula.sim.genesis_studio import Studio
 from alula.train.evaluate import evaluate
 from alula.train.intervals import mean_interval, share_interval
@@ -87,7 +88,7 @@ def test_the_demo_ends_with_a_video_of_goals_being_reached(demo):
     if not hasattr(demo, "result"):
         pytest.skip("a ready-made demo")
     about, frames = frames_of(demo.result["video"])
-    assert about["size"] == (960, 540) and about["duration"] > 4
+    assert about["size"] == (768, 432) and about["duration"] > 4
     assert share_of(frames[0], "green") == 0 < share_of(frames[-1], "green")
 
 
@@ -171,6 +172,8 @@ def test_an_imported_mesh_is_found_and_its_propellers_are_told_from_its_body(tmp
 def test_with_no_display_view_points_to_render(demo, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     assert "alula render" in alula("view", demo.run, code=2).stderr
+    with pytest.raises(AlulaError, match="alula render"):
+        view(demo.run, {"engine": "genesis"}, SMALL)
 
 
 @pytest.mark.skipif(not shutil.which("Xvfb"), reason="needs Debian's xvfb")

@@ -22,7 +22,7 @@ from alula.terminal import progress_bar, waiting
 from alula.train.run import Run
 from alula.train.score import torch_threads
 
-SIZE = (960, 540)
+_BRISK_SIZE = (768, 432)  # without a GPU, time goes by pixels
 _USUAL_S = (4.0, 30.0)  # whole episodes up to the first, and no more than the second
 _LINGER_S = 0.6  # on an episode's outcome
 _SAMPLES = 8
@@ -50,7 +50,7 @@ def render(
     out: Path | None = None,
     *,
     seconds: float | None = None,
-    size: tuple[int, int] = SIZE,
+    size: tuple[int, int] = _BRISK_SIZE,
     tour: bool | None = None,
     mesh: Path | None = None,
 ) -> Video:

@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+from alula.errors import AlulaError
 from alula.pictures.flights import Flight, Moment, open_for_pictures
 from alula.pictures.scene import Scene, caption
 from alula.pictures.shapes import model_for
@@ -32,9 +33,10 @@ def view(
 ) -> Viewing:
     """Until the window is closed, Ctrl-C, or `seconds` of flight."""
     subject = open_for_pictures(path, choices)
+    if subject.settings.engine == "genesis":  # its physics makes an OpenGL context that cannot live beside a window's
+        raise AlulaError("The viewer flies on the fused engine. For engine=genesis, use `alula render`.")
     task, frames, flown_s = subject.task, 0, 0.0
     outcomes: list[str] = []
-    # The window comes first: Genesis opens none beside a scene of physics.
     scene = Scene(task, model_for(path, task.vehicle, mesh), size, window=True)
     with closing(scene.studio), torch_threads(1), suppress(KeyboardInterrupt):
         moments, began_s = _endless(Flight(subject, tour)), time.monotonic()
