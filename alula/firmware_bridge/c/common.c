@@ -112,6 +112,8 @@ static void clear(void *object, unsigned bytes) {
     for (unsigned i = 0; i < bytes / sizeof(alula_word); i++) ((volatile alula_word *)object)[i].bits = 0u;
 }
 
+static void forget(float *policy_memory) { clear(policy_memory, ALULA_POLICY_MEMORY * sizeof *policy_memory); }
+
 /* How long a condition has held without a break. Once past half its range, it stays there rather than wrap. */
 static uint32_t lasted(uint32_t *timer_us, bool holds, uint32_t tick_us) {
     *timer_us = holds ? (*timer_us + tick_us) | (*timer_us & 0x80000000u) : 0u;

@@ -77,9 +77,7 @@ static void enter(alula_module *module) {
  * spell. So do the start and the end of a shadow, through which it runs on as it would in flight. */
 static void mind_shadow(alula_module *module) {
     alula_spell *spell = &module->spell;
-    if (module->following ? !spell->followed : spell->followed > 1u) {
-        clear(spell->policy_memory, sizeof spell->policy_memory);
-    }
+    if (module->following ? !spell->followed : spell->followed > 1u) forget(spell->policy_memory);
     spell->followed = module->following ? 1u + (spell->followed != 0u) : 0u;
 }
 #define POLICY_MEMORY (module->spell.policy_memory)

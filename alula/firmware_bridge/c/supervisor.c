@@ -62,9 +62,7 @@ static bool react(alula_module *module, uint32_t events) {
 int alula_self_test_for(uint32_t layout_id) {
     bool passed = layout_id == ALULA_LAYOUT_ID;
     float memory[ALULA_POLICY_MEMORY ? ALULA_POLICY_MEMORY : 1]; /* the vectors are one sequence */
-#if ALULA_POLICY_MEMORY
-    clear(memory, sizeof memory);
-#endif
+    forget(memory);
     for (unsigned vector = 0; vector < ALULA_TEST_VECTORS; vector++) {
         /* Each observation serves twice, the second time negated, so that nearly every neuron takes part. */
         float observation[ALULA_OBSERVATIONS], action[ALULA_ACTIONS];
