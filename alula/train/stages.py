@@ -88,6 +88,7 @@ def build_stages(settings: TrainSettings, task: TaskGraphs) -> tuple[Learner, li
         return _bptt_then_ppo(settings, task, steps)
 
     learner: Learner
+    worker: Host | Sac | Td3 | Ppo
     recipe = settings.ppo if settings.learner == "bptt" else settings.recipe
     make = WatchedEnv if settings.is_foreign else partial(Env, final_observations=isinstance(recipe, Recipe))
     guest = guest_class(settings) if settings.is_foreign else None  # a mistake there shows before anything is built
