@@ -210,6 +210,8 @@ class Px4StandIn(StandIn):
         self.module, self.shadow, self.fault, self.wanted, self.flown = module, shadow, 0, None, False
         self.order, self.order_s, self.fence = None, None, None
         super().__init__(vehicle, **options)
+        lowest_us = round(1000 + 1000 * vehicle.propulsion.idle_throttle)
+        self.parameters |= {f"PWM_MAIN_MIN{pin}": lowest_us for pin in range(1, 5)}
 
     def set_up(self):
         """As the manual says, with motion capture."""

@@ -30,10 +30,6 @@ _NO_MODULE = "ArduPilot has no module on board. Fly it with --mode offboard."
 class ArduPilot(MavlinkAutopilot):
     stack, bytewise, arming_mode = "ardupilot", False, Mode.GUIDED
     numbers: ClassVar = {mode: number for number, (mode, _) in _MODES.items()}
-    output_parameters: ClassVar = [
-        *(f"SERVO{pin}_FUNCTION" for pin in range(1, 17)),
-        *("MOT_PWM_TYPE", "MOT_PWM_MIN", "MOT_PWM_MAX", "INS_GYRO_FILTER", "FRAME_CLASS", "FRAME_TYPE"),
-    ]
 
     def _describe(self, number: int) -> tuple[Mode, str]:
         return _MODES.get(number, (Mode.OTHER, f"mode {number}"))
@@ -43,6 +39,10 @@ class ArduPilot(MavlinkAutopilot):
 
     def _streams(self, where: Where, rate_hz: float) -> dict[str, float]:
         return {"RAW_IMU": rate_hz} if self._is_fast(rate_hz) else {}
+
+    def _log_outputs(self) -> Steps[None]:
+        names = ("MOT_PWM_TYPE", "MOT_PWM_MIN", "MOT_PWM_MAX", "INS_GYRO_FILTER", "FRAME_CLASS", "FRAME_TYPE")
+        yield from self._protocols.parameters([*(f"SERVO{pin}_FUNCTION" for pin in range(1, 17)), *names])
 
     def _read_scale(self, vehicle: Vehicle) -> Steps[ThrustScale | None]:
         return ardupilot_setup.thrust_scale(vehicle, (yield from self._protocols.parameters(ardupilot_setup.THRUST)))

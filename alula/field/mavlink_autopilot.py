@@ -28,7 +28,6 @@ class MavlinkAutopilot(Autopilot):
     bytewise: ClassVar[bool]
     numbers: ClassVar[dict[Mode, int]]  # custom_mode, of those that we ask for
     arming_mode: ClassVar[Mode]
-    output_parameters: ClassVar[list[str]]  # which tell a log's reader what the motors' outputs mean
 
     def __init__(self, wire: Wire, heartbeat: Message) -> None:
         super().__init__(wire.clock)
@@ -38,7 +37,7 @@ class MavlinkAutopilot(Autopilot):
         self._scale: ThrustScale | None = None
         self._requests: list[Request[Any]] = []
         self._order: Request[None] | None = None
-        self._is_new = False
+        self._is_new = self._logged_outputs = False
         self._number = heartbeat.custom_mode
         self._asked: list[int] = []  # modes, oldest first, that have not shown yet
         self._in_charge = self._may_disarm = False
@@ -59,6 +58,10 @@ class MavlinkAutopilot(Autopilot):
     @abstractmethod
     def _streams(self, where: Where, rate_hz: float) -> dict[str, float]:
         """The stack's own, besides the common ones."""
+
+    @abstractmethod
+    def _log_outputs(self) -> Steps[None]:
+        """Read the parameters that tell a log's reader what the motors' outputs mean."""
 
     @staticmethod
     def _is_fast(rate_hz: float) -> bool:
@@ -197,8 +200,9 @@ class MavlinkAutopilot(Autopilot):
                 raise
             except RefusedError:  # preflight tells whether that matters
                 self.note("warning", {"text": f"The autopilot does not stream {name}."})
-        if fast and self._wire.recorder:
-            yield from self._protocols.parameters(self.output_parameters)
+        if self._wire.recorder and not self._logged_outputs:
+            yield from self._log_outputs()
+            self._logged_outputs = True
         self._listener.restart_rates()
         self._vehicle, self._scale = vehicle, (yield from self._read_scale(vehicle)) if vehicle else None
 

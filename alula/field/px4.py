@@ -14,6 +14,7 @@ from alula.field.thrust import ThrustScale
 from alula.firmware_bridge.channel import Message
 from alula.firmware_bridge.frames import AT_REST
 from alula.firmware_bridge.px4_client import MAIN_AND_SUB_MODE, Report, is_report, order_message, pack_order
+from alula.logs.autopilots import PX4_MOTOR_FUNCTIONS
 from alula.vehicle import Vehicle
 
 
@@ -42,9 +43,6 @@ _TEST_THRUST = 0.05
 class Px4(MavlinkAutopilot):
     stack, bytewise, arming_mode = "px4", True, Mode.HOLD
     numbers: ClassVar = {mode: number for number, (mode, _) in _MODES.items()}
-    output_parameters: ClassVar = [
-        f"PWM_{key}{pin}" for pin in range(1, 9) for key in ("MAIN_FUNC", "MAIN_MIN", "MAIN_MAX", "AUX_FUNC")
-    ]
 
     _module_number: int | None = None  # the adapter's mode
     _takeoff_z_m = math.inf
@@ -78,6 +76,13 @@ class Px4(MavlinkAutopilot):
         fast = self._is_fast(rate_hz)
         own = {"DEBUG_FLOAT_ARRAY": 10.0 if fast else 2.0} if where is Where.ONBOARD else {"ODOMETRY": 20.0}
         return own | ({"HIGHRES_IMU": rate_hz} if fast else {})
+
+    def _log_outputs(self) -> Steps[None]:
+        names = [f"PWM_{bank}_FUNC{pin}" for bank in ("MAIN", "AUX") for pin in range(1, 9)]
+        functions = yield from self._protocols.parameters(names)
+        motors = [name.split("FUNC") for name, function in functions.items() if function in PX4_MOTOR_FUNCTIONS]
+        names = [name for bank, pin in motors for name in (f"{bank}MIN{pin}", f"{bank}MAX{pin}", f"{bank}TIM0")]
+        yield from self._protocols.parameters([*names, "DSHOT_MIN"])
 
     def _read_scale(self, vehicle: Vehicle) -> Steps[ThrustScale | None]:
         return px4_setup.thrust_scale(vehicle, (yield from self._protocols.parameters(["THR_MDL_FAC"])))

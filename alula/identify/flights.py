@@ -42,7 +42,7 @@ def _nothing(reason: str, notes: list[str]) -> Findings:
     return Findings(dict.fromkeys(NAMES, Unknown(reason)), notes=notes)
 
 
-def _lacks(log: FlightLog) -> str:
+def lacks(log: FlightLog) -> str:
     needed = {"motor commands": throttle_of(log), "gyro": log.gyro_b, "accelerometer": specific_force(log)}
     return " and no ".join(name for name, signal in needed.items() if signal is None)
 
@@ -73,7 +73,8 @@ def _best(logs: Sequence[FlightLog], notes: list[str]) -> list[FlightLog]:
     return [log for log, grade in zip(logs, grades, strict=True) if grade == max(grades)]
 
 
-def _in_rotor_order(logs: Sequence[FlightLog], draft: Draft) -> tuple[list[FlightLog], list[Rows], Layout]:
+def in_rotor_order(logs: Sequence[FlightLog], draft: Draft) -> tuple[list[FlightLog], list[Rows], Layout]:
+    """Also gives, for each log, the motor of each rotor."""
     counts = [(log.commands or log.rotor_speeds).values.shape[1] for log in logs]  # type: ignore[union-attr]
     rotors = len(draft["rotors"] or ()) or counts[0]
     for log, count in zip(logs, counts, strict=True):
@@ -133,13 +134,13 @@ def _panel(name: str, check: Check, recording: Recording, logs: Sequence[FlightL
 
 def analyse_flights(logs: Sequence[FlightLog], draft: Draft) -> Findings:
     """`draft` gives the mass, the rotors and the gyro's filter, as far as they are known."""
-    notes = [f"{log.path} has no {_lacks(log)}, which identification needs." for log in logs if _lacks(log)]
+    notes = [f"{log.path} has no {lacks(log)}, which identification needs." for log in logs if lacks(log)]
     if len(notes) == len(logs):
         return _nothing(f"{notes[0]} Log the motors and the IMU at 200 Hz or more.", notes)
-    logs = _best([log for log in logs if not _lacks(log)], notes)
+    logs = _best([log for log in logs if not lacks(log)], notes)
     if stuck := next(filter(None, map(_stuck_command, logs)), ""):
         return _nothing(stuck, notes)
-    logs, orders, layout = _in_rotor_order(logs, draft)
+    logs, orders, layout = in_rotor_order(logs, draft)
     rate_hz = min(map(_rate_hz, logs))
     smoothing_s = float(np.clip(0.75 / rate_hz, 0.01, 0.1))
 

@@ -1,6 +1,6 @@
 """Which of an autopilot's outputs are its motors, and what their values mean, in its own log or in telemetry."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ _OTHER_MAV_TYPES |= dict.fromkeys(range(19, 26), "a VTOL plane")
 _ARDUPILOT_MOTOR_FUNCTIONS = (*range(33, 41), *range(82, 86))
 PX4_MOTOR_FUNCTIONS = range(101, 113)
 _DSHOT_FULL = 1999
+ASSUMED_RANGE = "The log does not give the motors' range, so 1000 to 2000 µs is assumed."
 
 
 class Motor(NamedTuple):
@@ -44,26 +45,37 @@ def px4_quad_x() -> Parameters:
 
 
 def px4_motors(log: Collector, parameters: Parameters, mav_type: float, simulated: bool) -> list[Motor]:
-    """Before 1.14 the motors are the first pins, and the geometry is a mixer file's, so it is added here."""
-    pins = _pins(parameters, "PWM_MAIN_FUNC{}", PX4_MOTOR_FUNCTIONS)
-    if not pins and not _pins(parameters, "PWM_AUX_FUNC{}", PX4_MOTOR_FUNCTIONS):
-        pins = list(range(_ROTORS_OF_MAV_TYPE.get(int(mav_type), 0)))
+    """On the MAIN outputs, or else on AUX.
+
+    Before 1.14 the motors are the first pins, and the geometry is a mixer file's, so it is added here.
+    """
+    main, aux = (_pins(parameters, f"PWM_{bank}_FUNC{{}}", PX4_MOTOR_FUNCTIONS) for bank in ("MAIN", "AUX"))
+    if main and aux:  # each bank is logged on its own clock
+        return []
+    bank = "AUX" if aux else "MAIN"
+    pins = main or aux or list(range(_ROTORS_OF_MAV_TYPE.get(int(mav_type), 0)))
     airframe = parameters.get("SYS_AUTOSTART", 0)
     if not parameters.get("CA_ROTOR_COUNT") and (4001 <= airframe < 5000 or 10015 <= airframe <= 10018):
         parameters |= px4_quad_x()
     if simulated:
         return [Motor(pin, 1000, 2000) for pin in pins]
-    if parameters.get("DSHOT_CONFIG"):
+    if parameters.get("DSHOT_CONFIG") or parameters.get(f"PWM_{bank}_TIM0", 0) < -1:
         return [Motor(pin, parameters.get("DSHOT_MIN", 0) * _DSHOT_FULL, _DSHOT_FULL) for pin in pins]
 
     def limit(pin: int, end: str, usual: float) -> float:
-        for name in (f"PWM_MAIN_{end}{pin + 1}", f"PWM_MAIN_{end}", f"PWM_{end}"):
+        for name in (f"PWM_{bank}_{end}{pin + 1}", f"PWM_{bank}_{end}", f"PWM_{end}"):
             if parameters.get(name, 0) > 0:
                 return parameters[name]
-        log.notes.append("The log does not give the motors' range, so 1000 to 2000 µs is assumed.")
+        log.notes.append(ASSUMED_RANGE)
         return usual
 
     return [Motor(pin, limit(pin, "MIN", 1000), limit(pin, "MAX", 2000)) for pin in pins]
+
+
+def liveliest(banks: Sequence[Mapping[int, Array]], motors: list[Motor]) -> int:
+    """PX4 numbers its banks of outputs as their drivers start, so the motors' is the one in which they all move."""
+    moves = [min((np.count_nonzero(np.diff(bank.get(m.pin, [0]))) for m in motors), default=0) for bank in banks]
+    return int(np.argmax(moves))
 
 
 def _rotors_that_spool(pulses: Mapping[int, Array]) -> int:
@@ -103,7 +115,7 @@ def ardupilot_motors(log: Collector, parameters: Parameters, pulses: Mapping[int
         if given := [(low, high) for low, high in ends if 0 < low < high]:
             stopped, full = given[0]
         else:
-            log.notes.append("The log does not give the motors' range, so 1000 to 2000 µs is assumed.")
+            log.notes.append(ASSUMED_RANGE)
     return [Motor(pin, stopped, full) for pin in pins]
 
 

@@ -15,6 +15,7 @@ OURSELVES = (254, 190)
 FORMAT_VERSION = 1
 NOTE_TYPE, NOTE_BYTES = 0xA1A1, 128
 TRACE_FLOATS = 58
+CRAZYFLIE_PULSES = (1000, 2000)  # as which its motors' duties of 0 and 1 are written
 
 
 class Frame(NamedTuple):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from alula.errors import AlulaError
 from alula.files import read_bytes, read_yaml
-from alula.logs import bench_log, dataflash, sd_deck, tlog, ulog
+from alula.logs import bench_log, dataflash, onboard, sd_deck, tlog, ulog
 from alula.logs.column_map import ColumnMap, Table
 from alula.logs.layouts import CRAZYFLIE
 from alula.logs.records import FlightLog, StandLog
@@ -30,7 +30,7 @@ def _read_sd_deck(path: Path, data: bytes) -> FlightLog:
     log = Collector(path)
     events, log.notes = sd_deck.read_events(path, data)
     CRAZYFLIE.offer(log, [(event[sd_deck.TIME], Table(path, event)) for event in events])
-    return log.flight("Crazyflie SD deck", "crazyflie")
+    return log.flight("Crazyflie SD deck", "crazyflie", command_kind=onboard.read_card(log, events))
 
 
 def _read(path: Path, data: bytes, column_map: ColumnMap | None) -> FlightLog | StandLog:

@@ -15,7 +15,7 @@ import numpy as np
 from alula.errors import AlulaError
 from alula.logs import autopilots, tlog_notes
 from alula.logs.binary import text_of
-from alula.logs.mavlink_frames import OURSELVES, frame_at
+from alula.logs.mavlink_frames import CRAZYFLIE_PULSES, OURSELVES, frame_at
 from alula.logs.records import Array, FlightLog, Stack
 from alula.logs.signals import (
     CUT_SHORT,
@@ -149,15 +149,16 @@ def _offer_motors(
     log: Collector, messages: dict[str, Message], stack: Stack, parameters: autopilots.Parameters, mav_type: int
 ) -> None:
     servos = messages["SERVO_OUTPUT_RAW"]
-    main = servos["port"] == 0
-    pulses = {pin: servos[f"servo{pin + 1}_raw"][main] for pin in range(16)}
-    if not main.any():
-        return
+    ports = [servos["port"] == port for port in (0, 1)]
+    pulses, port = [{pin: servos[f"servo{pin + 1}_raw"][rows] for pin in range(16)} for rows in ports], 0
     if stack == "px4":
         motors = autopilots.px4_motors(log, parameters, mav_type, simulated=False)
+        port = autopilots.liveliest(pulses, motors)
+    elif stack == "crazyflie":
+        motors = [autopilots.Motor(pin, *CRAZYFLIE_PULSES) for pin in range(4)]
     else:
-        motors = autopilots.ardupilot_motors(log, parameters, pulses)
-    autopilots.offer_throttles(log, servos["time_s"][main], pulses, motors, "SERVO_OUTPUT_RAW")
+        motors = autopilots.ardupilot_motors(log, parameters, pulses[0]) if ports[0].any() else []
+    autopilots.offer_throttles(log, servos["time_s"][ports[port]], pulses[port], motors, "SERVO_OUTPUT_RAW")
     banks = [messages.get(_ESC_BANKS[motor.pin // 4]) if motor.pin < 8 else None for motor in motors]
     if escs := [
         (bank["time_s"], bank["rpm"][:, motor.pin % 4]) for bank, motor in zip(banks, motors, strict=True) if bank
@@ -191,6 +192,8 @@ def read_tlog(path: Path, data: bytes) -> FlightLog:
     messages.pop("DEBUG_FLOAT_ARRAY", None)
     clock = _add_times(log, messages)
     tlog_notes.read_notes(log, data, ours, clock)
+    if any(event.kind == "crazyflie" for event in log.events):  # MAVLink has no number for it
+        stack = "crazyflie"
     parameters = _parameters(messages["PARAM_VALUE"], stack) if "PARAM_VALUE" in messages else {}
 
     present = [source for source in _SOURCES if source[1] in messages]

@@ -11,12 +11,21 @@ from typing import Any
 import numpy as np
 
 from alula.errors import AlulaError
-from alula.logs.autopilots import PX4_MOTOR_FUNCTIONS, Parameters, offer_throttles, px4_motors, require_multirotor
-from alula.logs.records import Array, FlightLog
+from alula.logs.autopilots import (
+    PX4_MOTOR_FUNCTIONS,
+    Parameters,
+    liveliest,
+    offer_throttles,
+    px4_motors,
+    require_multirotor,
+)
+from alula.logs.onboard import keep_record
+from alula.logs.records import Array, Event, FlightLog
 from alula.logs.signals import CUT_SHORT, FLIP, FLIP_QUAT, RAD_S_PER_RPM, Collector
 
 MAGIC = b"ULog\x01\x12\x35"
 _HEADER_BYTES = 16
+_WARNING = ord("4")  # and lower levels are worse
 _XYZ = ("[0]", "[1]", "[2]")
 # For each signal, the best first: topic, fields, and the factor into our frames. sensor_combined is not filtered.
 _SOURCES = (
@@ -33,6 +42,7 @@ _VALID = {"pos_w": "xy_valid", "vel_w": "v_xy_valid"}
 _TOPICS = [source[1] for source in _SOURCES] + [
     "actuator_motors",
     "actuator_outputs",
+    "alula_status",
     "esc_status",
     "vehicle_land_detected",
 ]
@@ -102,6 +112,12 @@ def _offer_rotor_speeds(log: Collector, topic: Topic) -> None:
         log.offer("rotor_speeds", _time_s(topic), np.stack(rpm, axis=1) * RAD_S_PER_RPM, "esc_status")
 
 
+def _read_adapter(log: Collector, topic: Topic) -> None:
+    names = ("role", "cause", "phase", "reason", *(f"goal_w{axis}" for axis in _XYZ), "goal_heading_rad")
+    if all(name in topic for name in names):
+        keep_record(log, _time_s(topic), np.stack([topic[name] for name in names], axis=1))
+
+
 def read_ulog(path: Path, data: bytes) -> FlightLog:
     from pyulog import ULog
     from pyulog.core import ULogException
@@ -141,8 +157,12 @@ def read_ulog(path: Path, data: bytes) -> FlightLog:
         simulated = "SITL" in str(ulog.msg_info_dict.get("ver_hw"))
         motors = px4_motors(log, parameters, parameters.get("MAV_TYPE", 0), simulated)
         banks = [found.data for found in timed if found.name == "actuator_outputs"]
-        topic = next((bank for bank in banks if np.ptp(bank.get("output[0]", 0))), banks[0])
+        topic = banks[liveliest([_channels(bank, "output[{}]") for bank in banks], motors)]
         offer_throttles(log, _time_s(topic), _channels(topic, "output[{}]"), motors, "actuator_outputs")
     if "esc_status" in topics:
         _offer_rotor_speeds(log, topics["esc_status"])
+    _read_adapter(log, topics.get("alula_status", {}))
+    for said in ulog.logged_messages:
+        if said.log_level <= _WARNING:
+            log.events.append(Event(said.timestamp * 1e-6, "warning", {"text": said.message}))
     return log.flight("PX4 ULog", "px4", parameters=parameters)
