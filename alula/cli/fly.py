@@ -10,7 +10,7 @@ from alula.cli.preflight import KeyFile, SystemId
 def command(
     module: Annotated[Path, typer.Argument(metavar="MODULE", help="A module directory.")],
     link: Annotated[
-        str, typer.Option(help="sim for a rehearsal, or as in serial:///dev/ttyACM0:921600 or udpin://:14540.")
+        str, typer.Option(help="sim for a rehearsal, or as in serial:///dev/ttyACM0, udpin://:14540, radio://0/80/2M.")
     ],
     mode: Annotated[str, typer.Option(help="Where the module runs: onboard or offboard.")] = "onboard",
     step: Annotated[

@@ -25,12 +25,12 @@ def show(file: File, as_json: Json = False) -> None:
 def upload(file: File, link: LinkUrl, system_id: SystemId = 1, key_file: KeyFile = None, as_json: Json = False) -> None:
     """Replace the autopilot's own mission, and its fence if the file has one. `alula fly` does not need this."""
     with reporting(as_json) as results:
-        from alula.field.connect import connect
+        from alula.field.connect import connect_mavlink
         from alula.field.mission_files import read_mission_file
         from alula.field.mission_upload import upload_mission
 
         mission = read_mission_file(file)
-        with connect(link, system_id=system_id, key_file=key_file) as autopilot:
+        with connect_mavlink(link, system_id=system_id, key_file=key_file) as autopilot:
             upload_mission(autopilot, mission)
         items, zones = len(mission.items), len(mission.fence.zones)
         results.append(Result(f"Stored {items} items and {zones} fence zones.", {"items": items, "zones": zones}))

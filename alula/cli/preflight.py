@@ -6,7 +6,7 @@ import typer
 from alula.cli.common import Json, Result, reporting
 
 LinkUrl = Annotated[
-    str, typer.Option("--link", help="As in serial:///dev/ttyACM0:921600, udpin://:14540 or tcp://HOST:PORT.")
+    str, typer.Option("--link", help="As in serial:///dev/ttyACM0:921600, udpin://:14540 or radio://0/80/2M.")
 ]
 SystemId = Annotated[int, typer.Option(help="The vehicle's MAVLink system id. All others are ignored.")]
 KeyFile = Annotated[Path | None, typer.Option(help="A file with the MAVLink signing key, in hex, or its passphrase.")]

@@ -131,6 +131,7 @@ class Setup:
     rotors_fix: str  # each of these says where this stack sets that
     position_fix: str
     fence_fix: str
+    on_earth: bool = True  # it can know its latitude and longitude, and so can have a fence
 
 
 class Request(Generic[T]):
@@ -167,9 +168,40 @@ class Autopilot(ABC):
 
     stack: str  # px4, ardupilot or crazyflie
     actions = 4  # how many the module on board has. Preflight sets it: PX4's adapter ignores goals sized for another.
+    shadow = False  # preflight sets this too, for an adapter whose role is ours to choose
+    piloted = True  # somebody with a transmitter can take over
 
     def __init__(self, clock: Clock) -> None:
         self.clock, self.telemetry = clock, Telemetry()
+        self._requests: list[Request[Any]] = []
+        self._order: Request[None] | None = None
+
+    def _start(self, steps: Steps[T]) -> Request[T]:
+        self._requests.append(request := Request(steps))
+        return request
+
+    def _advance(self) -> None:
+        for request in self._requests:
+            request.advance()
+        self._requests = [request for request in self._requests if not request.done]
+
+    def _give(self, steps: Steps[None]) -> Request[None]:
+        """Start an order, in place of the one before it."""
+        if self._order:
+            self._order.cancel("A later order took this one's place.")
+        self._order = self._start(steps)
+        self._withdraw_if_taken_over()
+        return self._order
+
+    def _give_way(self, what: str) -> None:
+        if not self.telemetry.taken_over:
+            self.telemetry.taken_over = what
+            self.note("taken_over", {"by": what})
+        self._withdraw_if_taken_over()
+
+    def _withdraw_if_taken_over(self) -> None:
+        if self._order and (what := self.telemetry.taken_over):
+            self._order.cancel(f"The pilot or a failsafe has taken over ({what}), so Alula gives no more orders.")
 
     @abstractmethod
     def poll(self, timeout_s: float) -> None:

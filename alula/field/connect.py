@@ -3,12 +3,13 @@
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TypeGuard
 
 from pymavlink.dialects.v20 import common as mavlink
 
-from alula.errors import AlulaError
+from alula.errors import AlulaError, require_extra
 from alula.field.ardupilot import ArduPilot
-from alula.field.autopilot import Clock
+from alula.field.autopilot import Autopilot, Clock
 from alula.field.mavlink_autopilot import MavlinkAutopilot, send_heartbeat
 from alula.field.protocols import Protocols
 from alula.field.px4 import Px4
@@ -25,6 +26,7 @@ _STACKS: dict[int, type[Px4] | type[ArduPilot]] = {
 }
 _MULTIROTORS = (0, 2, 13, 14, 29, 35, 43)  # of MAV_TYPE, with the generic one
 _CALL_EVERY_S = 0.25
+_CRTP = ("radio://", "usb://", "crtp+udp://")
 
 
 def _first_heartbeat(wire: Wire, timeout_s: float) -> Message:
@@ -49,7 +51,11 @@ def _first_heartbeat(wire: Wire, timeout_s: float) -> Message:
     raise LinkError(f"No heartbeat from system {wire.target[0]} on {wire.link.url} in {timeout_s:g} s. {advice}")
 
 
-def connect(
+def _is_crtp(link: Link | str) -> TypeGuard[str]:
+    return isinstance(link, str) and link.lower().startswith(_CRTP)
+
+
+def connect_mavlink(
     link: Link | str,
     *,
     clock: Clock = time.monotonic,
@@ -59,6 +65,8 @@ def connect(
     timeout_s: float = 10.0,
 ) -> MavlinkAutopilot:
     """Closing the autopilot closes the link. A log is kept only if a vehicle was found."""
+    if _is_crtp(link):
+        raise AlulaError(f"{link} is a Crazyflie's link, and this takes MAVLink.")
     if not 1 <= system_id <= 253:
         raise AlulaError(f"--system-id is the vehicle's, from 1 to 253, and not {system_id}.")
     signer = Signer(key_file) if key_file else None
@@ -75,5 +83,31 @@ def connect(
             wire.recorder = Recorder(log, clock)
             wire.recorder.write(bytes(heartbeat.get_msgbuf()))
         autopilot = _STACKS[heartbeat.autopilot](wire, heartbeat)
+        on_failure.pop_all()
+    return autopilot
+
+
+def connect(
+    link: Link | str,
+    *,
+    clock: Clock = time.monotonic,
+    system_id: int = 1,
+    key_file: Path | None = None,
+    log: Path | None = None,
+    timeout_s: float = 10.0,
+) -> Autopilot:
+    """To a vehicle that speaks MAVLink, or to a Crazyflie."""
+    if not _is_crtp(link):
+        return connect_mavlink(link, clock=clock, system_id=system_id, key_file=key_file, log=log, timeout_s=timeout_s)
+    if key_file or system_id != 1:
+        raise AlulaError("A Crazyflie has no system id and no signing. The address in its link chooses it.")
+    require_extra("cflib", "crazyflie", "A Crazyflie's link")
+    from alula.field.crazyflie import Crazyflie
+    from alula.field.crtp import Crtp
+
+    with ExitStack() as on_failure:
+        crtp = Crtp(link, timeout_s)
+        on_failure.callback(crtp.close)
+        autopilot = Crazyflie(crtp, clock, Recorder(log, clock) if log else None)
         on_failure.pop_all()
     return autopilot

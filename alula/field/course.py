@@ -37,6 +37,7 @@ class Stretch:
     radius_m: float = _USUAL_RADIUS_M  # within which its end is reached
     hold_s: float = 0.0
     is_straight: bool = False
+    turn_rad: Callable[[float], float] | None = None  # against time, from the heading at its start
 
     def outline_w(self) -> Array:
         """Places that straight lines may join."""
@@ -86,6 +87,7 @@ class Lead:
 
     def __init__(self, stretch: Stretch, goal: Goal) -> None:
         self._stretch, self.goal, self._time_s, self._held_s = stretch, goal, 0.0, 0.0
+        self._first_heading_rad = goal.heading_rad
         self.waited_s = 0.0  # for the vehicle, without a break
 
     @property
@@ -102,6 +104,8 @@ class Lead:
 
         left_rad = math.remainder(stretch.heading_rad - self.goal.heading_rad, math.tau)
         turn_rad = 0.0 if math.isnan(left_rad) else min(max(left_rad, -_TURN_RAD_S * dt_s), _TURN_RAD_S * dt_s)
+        if stretch.turn_rad:
+            turn_rad = self._first_heading_rad + stretch.turn_rad(self._time_s) - self.goal.heading_rad
         x, y, z = now.tolist()
         self.goal = Goal((x, y, z), math.remainder(self.goal.heading_rad + turn_rad, math.tau), motion_w)
 

@@ -35,8 +35,6 @@ class MavlinkAutopilot(Autopilot):
         self._listener = Listener(self.telemetry, self.clock, self.note)
         self._vehicle: Vehicle | None = None
         self._scale: ThrustScale | None = None
-        self._requests: list[Request[Any]] = []
-        self._order: Request[None] | None = None
         self._is_new = self._logged_outputs = False
         self._number = heartbeat.custom_mode
         self._asked: list[int] = []  # modes, oldest first, that have not shown yet
@@ -89,9 +87,7 @@ class MavlinkAutopilot(Autopilot):
         for message in wire.read(0.0 if self._is_new else timeout_s):
             self._hear(message)
         telemetry.heard_s, self._is_new = wire.heard_s, False
-        for request in self._requests:
-            request.advance()
-        self._requests = [request for request in self._requests if not request.done]
+        self._advance()
         if wire.recorder and now_s - self._noted_link_s >= 1.0:
             self._noted_link_s = now_s
             self.note("link", asdict(self.link_quality()))
@@ -130,21 +126,9 @@ class MavlinkAutopilot(Autopilot):
         telemetry.airborne &= armed
         telemetry.simulated |= bool(heartbeat.base_mode & mavlink.MAV_MODE_FLAG_HIL_ENABLED)
 
-    def _give_way(self, what: str) -> None:
-        if not self.telemetry.taken_over:
-            self.telemetry.taken_over = what
-            self.note("taken_over", {"by": what})
-        self._withdraw_if_taken_over()
-
-    def _withdraw_if_taken_over(self) -> None:
-        if self._order and (what := self.telemetry.taken_over):
-            self._order.cancel(f"The pilot or a failsafe has taken over ({what}), so Alula gives no more orders.")
-
     def _start(self, steps: Steps[T]) -> Request[T]:
-        request = Request(self._with_reasons(steps))
-        self._requests.append(request)
         self._is_new = True
-        return request
+        return super()._start(self._with_reasons(steps))
 
     def _with_reasons(self, steps: Steps[T]) -> Steps[T]:
         with self._protocols.listening("STATUSTEXT") as heard:
@@ -153,14 +137,6 @@ class MavlinkAutopilot(Autopilot):
             except RefusedError as error:
                 said = [f'It says: "{text}".' for text in dict.fromkeys(map(Listener.warning, heard)) if text]
                 raise type(error)(" ".join([str(error), *said[-3:]])) from None
-
-    def _give(self, steps: Steps[None]) -> Request[None]:
-        """Start an order, in place of the one before it."""
-        if self._order:
-            self._order.cancel("A later order took this one's place.")
-        self._order = self._start(steps)
-        self._withdraw_if_taken_over()
-        return self._order
 
     def _enter(
         self, what: str, number: int, command: int, *params: float, also: Callable[[], bool] = bool

@@ -11,12 +11,13 @@ from alula.errors import AlulaError
 from alula.field.autopilot import Autopilot, Check, LinkQuality, Point, Setup, Telemetry, Where
 from alula.field.fence import MARGIN_M, Fence
 from alula.field.mission import Mission, Route
+from alula.field.setup_checks import THRUST_CURVE
 from alula.files import read_json
 from alula.firmware_bridge.adapters.rotors import match_rotors
 from alula.firmware_bridge.geodesy import Place
 from alula.firmware_bridge.manifest import Flight, Manifest, read_manifest
 from alula.vehicle import Vehicle
-from alula.vehicle.world import POSITION_SOURCES
+from alula.vehicle.world import POSITION_SOURCES, PositionSource
 
 Course = Callable[[Point], Iterable[Point]]  # from where the vehicle stands, each place that it will go to
 
@@ -109,7 +110,8 @@ def _evidence(directory: Path, manifest: Manifest, where: Where, rehearsal: bool
 
 
 def _flashed(telemetry: Telemetry, manifest: Manifest, stack: str, shadow: bool) -> list[Check]:
-    install = f"Compile with --adapter {stack}, and flash that as docs/{stack}.md says. Or use --mode offboard."
+    install = f"Compile with --adapter {stack}, and flash that as docs/{stack}.md says."
+    install += " Or use --mode offboard." * (stack == "px4")
     if not (module := telemetry.module):
         fix = "ArduPilot has no adapter. Use --mode offboard." if stack == "ardupilot" else install
         return [Check("flashed module", False, "the autopilot reports no module", fix)]
@@ -134,24 +136,25 @@ def rotor_check(vehicle: Vehicle, setup: Setup) -> Check:
     return Check("rotors", True, f"its motors are the vehicle's rotors {', '.join(str(i + 1) for i in order)}", fix)
 
 
-def _position(telemetry: Telemetry, vehicle: Vehicle, setup: Setup, now_s: float, needs_origin: bool) -> list[Check]:
-    source, trained, ranks = setup.position_source, vehicle.position_source, list(POSITION_SOURCES)
+def _position(autopilot: Autopilot, setup: Setup, trained: PositionSource | None) -> list[Check]:
+    telemetry, source, ranks = autopilot.telemetry, setup.position_source, list(POSITION_SOURCES)
     retrain = f" Or set position_source to {source} in the vehicle file, and train again." if source else ""
-    good_enough = source is not None and ranks.index(source) <= ranks.index(trained)
-    found = f"{source or 'none that works'}, and the module was trained for {trained}"
+    good_enough = source is not None and ranks.index(source) <= ranks.index(trained or source)
+    found = (source or "none that works") + f", and the module was trained for {trained}" * bool(trained)
     checks = [Check("position source", good_enough, found, setup.position_fix + retrain)]
-    if now_s - telemetry.position_s > 1.0:
+    if autopilot.clock() - telemetry.position_s > 1.0:
         return [*checks, Check("position", False, "the estimator gives none", "Wait for it, and check its source.")]
     fix = "Its hold and take-off need one, even indoors. Set the estimator's origin from a ground station."
-    located = bool(telemetry.origin) or not needs_origin
+    located = bool(telemetry.origin) or not setup.on_earth
     return [*checks, Check("position", located, "known" if located else "local only, with no place on earth", fix)]
 
 
-def _state(telemetry: Telemetry) -> list[Check]:
+def _state(autopilot: Autopilot) -> list[Check]:
+    telemetry = autopilot.telemetry
     level = "its level is unknown" if math.isnan(telemetry.battery) else f"{telemetry.battery:.0%}"
     volts = "" if math.isnan(telemetry.battery_v) else f", at {telemetry.battery_v:.1f} V"
     warnings = "; ".join(dict.fromkeys(telemetry.warnings))
-    return [
+    checks = [
         Check(
             "battery",
             telemetry.battery >= LEAST_BATTERY,
@@ -172,6 +175,7 @@ def _state(telemetry: Telemetry) -> list[Check]:
             "Mend what a ground station's pre-arm report names.",
         ),
     ]
+    return [check for check in checks if autopilot.piloted or check.name != "remote control"]
 
 
 def _link(quality: LinkQuality, where: Where) -> list[Check]:
@@ -231,7 +235,33 @@ def _course(
         path += [(f"the leg to item {leg.item}", leg.pos_w) for leg in route.legs]
     if points_w:
         path += [("the course", pos_w) for pos_w in points_w(home_w)]
-    return [*checks, _inside(telemetry, setup, mission.fence if mission else Fence(), path, bool(mission))], route
+    required = bool(mission) and setup.on_earth
+    return [*checks, _inside(telemetry, setup, mission.fence if mission else Fence(), path, required)], route
+
+
+def _listen(
+    autopilot: Autopilot, vehicle: Vehicle, where: Where, more: Callable[[], list[Check]]
+) -> tuple[list[Check], Setup]:
+    autopilot.wait(autopilot.prepare(vehicle, where, NEEDS[where].asked_hz))
+    start_s = autopilot.clock()
+
+    def live_checks() -> list[Check]:
+        return [*more(), *_state(autopilot), *_link(autopilot.link_quality(), where)]
+
+    def is_good() -> bool:
+        located = autopilot.telemetry.origin or autopilot.stack == "crazyflie"
+        return bool(located) and all(check.passed for check in live_checks())
+
+    # What is not good at once gets a few seconds, since a message may have been lost or be yet to come.
+    autopilot.wait_until(lambda: autopilot.clock() - start_s > _MEASURE_S, _MEASURE_S)
+    autopilot.wait_until(is_good, _PATIENCE_S)
+    return live_checks(), autopilot.wait(autopilot.setup(vehicle, where))
+
+
+def _noted(autopilot: Autopilot, checks: tuple[Check, ...], route: Route | None) -> Preflight:
+    result = Preflight(checks, route)
+    autopilot.note("preflight", {"passed": result.passed, "checks": [asdict(check) for check in checks]})
+    return result
 
 
 def preflight(
@@ -246,22 +276,22 @@ def preflight(
 ) -> Preflight:
     """It leaves the autopilot prepared for the flight. A rehearsal needs no proof of the offboard path."""
     manifest, flight = flown_module(directory, where)
-    telemetry, vehicle, autopilot.actions = autopilot.telemetry, flight.vehicle, len(flight.actions)
+    telemetry, vehicle = autopilot.telemetry, flight.vehicle
+    autopilot.actions, autopilot.shadow = len(flight.actions), shadow
     evidence = _evidence(directory, manifest, where, rehearsal)
-    autopilot.wait(autopilot.prepare(vehicle, where, NEEDS[where].asked_hz))
-    start_s = autopilot.clock()
 
-    def live_checks() -> list[Check]:
-        onboard = _flashed(telemetry, manifest, autopilot.stack, shadow) if where is Where.ONBOARD else []
-        return [*onboard, *_state(telemetry), *_link(autopilot.link_quality(), where)]
+    def flashed() -> list[Check]:
+        return _flashed(telemetry, manifest, autopilot.stack, shadow) if where is Where.ONBOARD else []
 
-    # What is not good at once gets a few seconds, since a message may have been lost or be yet to come.
-    autopilot.wait_until(lambda: autopilot.clock() - start_s > _MEASURE_S, _MEASURE_S)
-    autopilot.wait_until(lambda: telemetry.origin and all(check.passed for check in live_checks()), _PATIENCE_S)
-    live = live_checks()
-    setup = autopilot.wait(autopilot.setup(vehicle, where))
-    position = _position(telemetry, vehicle, setup, autopilot.clock(), needs_origin=autopilot.stack != "crazyflie")
+    live, setup = _listen(autopilot, vehicle, where, flashed)
+    position = _position(autopilot, setup, vehicle.position_source)
     course, route = _course(telemetry, setup, mission, points_w)
-    result = Preflight((evidence, rotor_check(vehicle, setup), *setup.checks, *position, *live, *course), route)
-    autopilot.note("preflight", {"passed": result.passed, "checks": [asdict(check) for check in result.checks]})
-    return result
+    return _noted(autopilot, (evidence, rotor_check(vehicle, setup), *setup.checks, *position, *live, *course), route)
+
+
+def stock_preflight(autopilot: Autopilot, vehicle: Vehicle, points_w: Course) -> Preflight:
+    """For a flight that the stock controller flies alone, which needs nothing of a module and any thrust curve."""
+    live, setup = _listen(autopilot, vehicle, Where.ONBOARD, list)
+    own = (check for check in setup.checks if check.name != THRUST_CURVE)
+    position, (course, _) = _position(autopilot, setup, None), _course(autopilot.telemetry, setup, None, points_w)
+    return _noted(autopilot, (rotor_check(vehicle, setup), *own, *position, *live, *course), None)

@@ -9,6 +9,7 @@ from alula.vehicle.importers.autopilots import layout
 
 Parameters = Mapping[str, float]
 
+THRUST_CURVE = "thrust curve"
 LONGEST_TIMEOUT_S = 0.3 + 1e-6  # as a float32 has it
 _FACTOR_TOLERANCE = 0.2  # at a quarter of full thrust, that changes the rate loop's gain by about a tenth
 
@@ -34,12 +35,12 @@ def rotors_of(parameters: Parameters) -> list[Rotor]:
 def linearisation(scale: ThrustScale | None, where: Where, name: str, hover: str, weight: float) -> Check:
     """`weight` is the fraction of full thrust that holds the vehicle up."""
     if not scale:
-        return Check("thrust curve", False, f"{name} or the motors' range makes no sense", f"Set {name} to about 0.7.")
+        return Check(THRUST_CURVE, False, f"{name} or the motors' range makes no sense", f"Set {name} to about 0.7.")
     if where is Where.ONBOARD:
-        return Check("thrust curve", True, f"{name} is {scale.factor:.2f}, which the adapter cancels", "")
+        return Check(THRUST_CURVE, True, f"{name} is {scale.factor:.2f}, which the adapter cancels", "")
     right = ThrustScale(scale.propulsion, scale.true_factor, scale.lowest, scale.highest)
     return Check(
-        "thrust curve",
+        THRUST_CURVE,
         abs(scale.factor - right.factor) <= _FACTOR_TOLERANCE,
         f"{name} is {scale.factor:.2f}, and the vehicle's curve gives {right.factor:.2f}",
         f"Set {name} to {right.factor:.2f} and {hover} to {right.command(weight):.2f}, and check the rate loop's "

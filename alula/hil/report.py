@@ -1,11 +1,8 @@
 """The bench's report: one HTML file that needs nothing else to be read."""
 
-import base64
-import io
 from pathlib import Path
 from typing import NamedTuple
 
-import jinja2
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,6 +11,7 @@ from alula.control.track import Track
 from alula.firmware_bridge.manifest import Manifest
 from alula.firmware_bridge.status import Phase, Reason
 from alula.hil.flight import FlightLog
+from alula.hil.page import embedded, filled
 from alula.hil.results import HilResult
 from alula.hil.scenario import Scenario
 
@@ -104,10 +102,7 @@ def _timeline(log: FlightLog) -> list[tuple[float, Phase, Reason]]:
 def render_report(result: HilResult, manifest: Manifest, flights: list[Flown], track: Track | None = None) -> str:
     sections = []
     for flown in flights:
-        picture = io.BytesIO()
-        plot_flight(flown, track).savefig(picture, format="png", dpi=100)
         outcome = result.scenarios[flown.scenario.name]
-        sections.append((flown.scenario, outcome, _timeline(flown.log), base64.b64encode(picture.getvalue()).decode()))
-    source = Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8")
-    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(source)
-    return template.render(result=result, manifest=manifest, sections=sections, track=track)
+        sections.append((flown.scenario, outcome, _timeline(flown.log), embedded(plot_flight(flown, track))))
+    template = Path(__file__).with_name("report.html.j2")
+    return filled(template, result=result, manifest=manifest, sections=sections, track=track)

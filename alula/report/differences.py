@@ -150,15 +150,15 @@ def _in_motion(
 ) -> Iterator[Comparison]:
     """Forces come out in proportion to the file's mass. If the load is off, either reading of that has to differ."""
     propulsion, (roll, pitch, yaw), drag = vehicle.propulsion, vehicle.inertia_kg_m2, vehicle.drag_n_per_m_s
-    lag_s = math.sqrt(propulsion.lag_up_s * propulsion.lag_down_s)
+    lag_s, turning = math.sqrt(propulsion.lag_up_s * propulsion.lag_down_s), propulsion.torque_per_thrust_m / yaw
     wanted = {  # what identification calls it; then its unit, the model, the tolerance, the spread, the power of mass
         "motor lag": ("motor_lag_s", "s", lag_s, _MOTION, world.motor_lag_spread, 0),
         "roll inertia": (INERTIA[0], "kg m²", roll, _MOTION, world.inertia_spread, 1),
         "pitch inertia": (INERTIA[1], "kg m²", pitch, _MOTION, world.inertia_spread, 1),
-        "yaw response": ("yaw_torque_per_inertia", "1/(kg m)", propulsion.torque_per_thrust_m / yaw, _MOTION, world.inertia_spread, -1),
+        "yaw response": ("yaw_torque_per_inertia", "1/(kg m)", turning, _MOTION, world.inertia_spread, -1),
         "forward drag": (DRAG[0], "N s/m", drag[0], _DRAG, world.drag_spread, 1),
         "sideways drag": (DRAG[1], "N s/m", drag[1], _DRAG, world.drag_spread, 1),
-    }  # fmt: skip
+    }
     for name, (key, unit, model, tolerance, spread, power) in wanted.items():
         if not isinstance(verdict := found[key], Estimate):
             unseen[name] = verdict.reason

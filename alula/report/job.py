@@ -101,7 +101,7 @@ class Report:
         filed, balanced = (np.median(each, axis=0) for each in (replayed.as_filed, replayed.as_balanced))
         return [
             f"Over {len(replayed.time_s)} stretches of {STRETCH_S:g} s, the simulator's median miss was {filed[0]:.3f} "
-            f"m/s and {filed[1]:.2f} rad/s. Balanced as the vehicle was, it was {balanced[0]:.3f} and {balanced[1]:.2f}.",
+            f"m/s and {filed[1]:.2f} rad/s. Balanced as flown, it was {balanced[0]:.3f} and {balanced[1]:.2f}.",
             *(
                 f"From {start_s:.1f} to {end_s:.1f} s it {text}: a gust, a touch, or something that the model lacks."
                 for start_s, end_s, text in replayed.surprises[:_MOST_MOMENTS]

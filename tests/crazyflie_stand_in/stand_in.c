@@ -14,9 +14,14 @@ int planner_state, estimator = StateEstimatorTypeKalman, battery_low;
 void (*on_event)(const void *name);
 
 control_t control;
+float landing[2]; /* the height and the duration that were asked for on board */
 static uint32_t step, steps_flying;
 
 int crtpCommanderHighLevelGetPlannerState(void) { return planner_state; }
+int crtpCommanderHighLevelLand(float height_m, float duration_s) {
+    landing[0] = height_m, landing[1] = duration_s, planner_state = TRAJECTORY_STATE_LANDING;
+    return 0;
+}
 StateEstimatorType stateEstimatorGetType(void) { return estimator; }
 bool supervisorIsFlying(void) { return steps_flying > 0; }
 bool pmIsBatteryLow(void) { return battery_low; }

@@ -43,7 +43,7 @@ typedef struct { int32_t list[4]; } motors_thrust_uncapped_t;
 
 typedef enum { StateEstimatorTypeComplementary = 1, StateEstimatorTypeKalman } StateEstimatorType;
 enum { ControllerTypeOot = 6 };
-enum { TRAJECTORY_STATE_LANDING = 3 };
+enum { TRAJECTORY_STATE_FLYING = 1, TRAJECTORY_STATE_LANDING = 3 };
 
 void controllerOutOfTreeInit(void);
 bool controllerOutOfTreeTest(void);
@@ -53,6 +53,7 @@ bool controllerPidTest(void);
 void controllerPid(control_t *, const setpoint_t *, const sensorData_t *, const state_t *, stabilizerStep_t);
 void powerDistribution(const control_t *, motors_thrust_uncapped_t *);
 int crtpCommanderHighLevelGetPlannerState(void);
+int crtpCommanderHighLevelLand(float height_m, float duration_s);
 StateEstimatorType stateEstimatorGetType(void);
 bool supervisorIsFlying(void);
 bool pmIsBatteryLow(void);
@@ -60,7 +61,8 @@ uint64_t usecTimestamp(void);
 
 /* The test reads these tables. A type is its ctypes code. */
 typedef struct { const char *name; const void *address; int type; } entry;
-enum { PARAM_UINT8 = 'B', PARAM_UINT32 = 'I', PARAM_FLOAT = 'f', PARAM_RONLY = 256, LOG_UINT8 = 'B', LOG_FLOAT = 'f' };
+enum { PARAM_UINT8 = 'B', PARAM_UINT32 = 'I', PARAM_FLOAT = 'f', PARAM_UINT16 = 'H', PARAM_RONLY = 256 };
+enum { LOG_UINT8 = 'B', LOG_FLOAT = 'f' };
 #define PARAM_GROUP_START(group) const entry params_##group[] = {
 #define PARAM_ADD(type, name, address) {#name, address, type},
 #define PARAM_GROUP_STOP(group) {0}};

@@ -13,7 +13,7 @@ from alula.vehicle.description import Rotor
 
 SOURCES = "src"
 
-_MOTORS = (  # M1 to M4
+MOTORS = (  # M1 to M4
     Rotor(pos_b=(1, -1, 0), spin="ccw"),
     Rotor(pos_b=(-1, -1, 0), spin="cw"),
     Rotor(pos_b=(-1, 1, 0), spin="ccw"),
@@ -29,7 +29,7 @@ MAX_STACK_BYTES = 1_100
 
 
 def rotor_order(vehicle: Vehicle) -> list[int]:
-    order, thrust_n = match_rotors(vehicle, _MOTORS, "a Crazyflie"), vehicle.propulsion.full_thrust_n
+    order, thrust_n = match_rotors(vehicle, MOTORS, "a Crazyflie"), vehicle.propulsion.full_thrust_n
     if not _LEAST_THRUST_N < thrust_n < _MOST_THRUST_N:
         raise AlulaError(
             f"Vehicle '{vehicle.name}' does not fit a Crazyflie, whose motors give {_LEAST_THRUST_N} to "

@@ -30,6 +30,7 @@ _Static_assert(TO_FORCE > 0.75f && TO_FORCE < 1.25f,
 
 /* The firmware says that it is flying as soon as a motor turns, so height decides. */
 #define AIRBORNE_M 0.2f
+#define LANDING_M_S 0.5f
 
 /* The module runs at the rate that it was trained at, and the stabiliser's other steps repeat its commands. */
 #define STEPS_PER_TICK (ALULA_TICK_US < 1000 ? 1 : ALULA_TICK_US > 10000 ? 10 : ALULA_TICK_US / 1000)
@@ -44,8 +45,10 @@ static float ground_m;
 /* The parameter task writes these. It cannot interrupt the stabiliser, whose priority is higher. */
 static uint8_t role, goal_go;
 static float goal_w[3], goal_yaw_deg;
+static uint16_t lease_ms;
 
 static const uint8_t mode_id = ControllerTypeOot;
+static const float thrust_max_n = THRUST_MAX;
 static uint32_t hash[8];
 
 void appMain(void) {} /* the firmware parks the task when this returns */
@@ -144,8 +147,15 @@ static bool follow_pilot(const setpoint_t *pilot, uint32_t time_us) {
     return moved;
 }
 
+/* The high-level commander needs no link, so without this it would hover until the battery is empty. */
+static void count_lease(const state_t *state) {
+    if (!lease_ms || --lease_ms || crtpCommanderHighLevelGetPlannerState() != TRAJECTORY_STATE_FLYING) return;
+    crtpCommanderHighLevelLand(ground_m, 2.0f + fmaxf(state->position.z - ground_m, 0.0f) / LANDING_M_S);
+}
+
 void controllerOutOfTree(control_t *control, const setpoint_t *pilot, const sensorData_t *sensors,
                          const state_t *state, const stabilizerStep_t step) {
+    count_lease(state);
     const uint32_t time_us = (uint32_t)usecTimestamp();
     const bool moved = follow_pilot(pilot, time_us), due = step % STEPS_PER_TICK == 0;
 
@@ -181,6 +191,8 @@ PARAM_ADD(PARAM_FLOAT, goalYawDeg, &goal_yaw_deg)
 PARAM_ADD(PARAM_UINT8, goalGo, &goal_go)
 PARAM_ADD(PARAM_FLOAT, fenceSide, &adapter.fence_side_m)
 PARAM_ADD(PARAM_FLOAT, fenceHeight, &adapter.fence_height_m)
+PARAM_ADD(PARAM_UINT16, leaseMs, &lease_ms)
+PARAM_ADD(PARAM_FLOAT | PARAM_RONLY, thrustMax, &thrust_max_n)
 PARAM_ADD(PARAM_UINT8 | PARAM_RONLY, modeId, &mode_id)
 PARAM_ADD(PARAM_UINT32 | PARAM_RONLY, hash0, &hash[0])
 PARAM_ADD(PARAM_UINT32 | PARAM_RONLY, hash1, &hash[1])
