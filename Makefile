@@ -1,10 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint verify bench lock
+.PHONY: demo field test lint verify bench lock
 
 demo: .venv/.dev  ## train a Crazyflie policy, compile it, and fly the firmware in HIL
 	$(BIN)/alula demo
+
+FIELD ?= .venv-field
+field:  ## the light install, for flying and reports: no torch, Genesis or TVM
+	$(PYTHON) -m venv "$(FIELD)"
+	"$(FIELD)/bin/pip" install --quiet --constraint constraints.txt --requirement requirements-field.txt
+	"$(FIELD)/bin/pip" install --quiet --no-deps .
+	@echo "Ready: $(FIELD)/bin/alula"
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -98,10 +98,10 @@ class Body:
         torque = [inertia * gain * (wanted - now) for inertia, gain, wanted, now in parts]
         return [clip(collective + sum(a * b for a, b in zip(row, torque, strict=True)), 0, 1) for row in self._mixer]
 
-    def steer(self, goal, velocity=(0.0, 0.0, 0.0), yaw=math.nan):
+    def steer(self, goal, velocity=(0.0, 0.0, 0.0), yaw=math.nan, push=(0.0, 0.0, 0.0)):
         """The position loop. NaN in the goal leaves that axis to the velocity, and NaN in both leaves it level.
 
-        Returns thrust as a share of the nominal weight, and rates.
+        `push` is an acceleration that is fed forward. Returns thrust as a share of the nominal weight, and rates.
         """
         gain, accel = min(self.bandwidth / 8, 3.0), []
         for axis, limit_m_s in enumerate((5.0, 5.0, 1.5)):
@@ -111,7 +111,7 @@ class Body:
                 accel.append(0.0)
                 continue
             self._trim[axis] = clip(self._trim[axis] + 0.3 * gain * error_m_s * DT, -5, 5)
-            accel.append(clip(gain * error_m_s, -4, 4) + self._trim[axis])
+            accel.append(clip(gain * error_m_s, -4, 4) + self._trim[axis] + push[axis])
         down = turned(self.quat, (-accel[0], -accel[1], G - accel[2]), -1)
         size, turn = math.hypot(*down), self.bandwidth / 3.5
         yaw_rate = 0.0 if math.isnan(yaw) else clip(2 * math.remainder(yaw - self.yaw, math.tau), -1, 1)

@@ -66,16 +66,17 @@ class StandIn(Services):
         )
         return factor * s * s + (1 - factor) * s
 
-    def steered(self, goal, velocity=(0.0, 0.0, 0.0), yaw=NAN):
+    def steered(self, goal, velocity=(0.0, 0.0, 0.0), yaw=NAN, push=(0.0, 0.0, 0.0)):
         if self.landed and not (goal[2] < -0.1 or velocity[2] < 0):
             return 0.0, [0.0] * 3
-        weights, rates = self.body.steer(goal, velocity, yaw)
+        weights, rates = self.body.steer(goal, velocity, yaw, push)
         return clip(weights * self.hover_thrust(), 0, 1), rates
 
     def position_target(self):
         m = self.setpoint
         velocity = (0.0, 0.0, 0.0) if m.type_mask & 0b111000 else (m.vx, m.vy, m.vz)
-        return self.steered((m.x, m.y, m.z), velocity, NAN if m.type_mask & 0x400 else m.yaw)
+        push = (0.0, 0.0, 0.0) if m.type_mask & 0b111000000 else (m.afx, m.afy, m.afz)
+        return self.steered((m.x, m.y, m.z), velocity, NAN if m.type_mask & 0x400 else m.yaw, push)
 
     def descending(self):
         return self.steered((*self.goal[:2], NAN), (0.0, 0.0, 0.6))
@@ -445,7 +446,7 @@ class ArduPilotStandIn(StandIn):
             return self.descending()
         if m and m.get_type() != "SET_ATTITUDE_TARGET":
             if self.time_s - self.setpoint_s > self.parameters["GUID_TIMEOUT"]:
-                m.vx = m.vy = m.vz = 0.0
+                m.vx = m.vy = m.vz = m.afx = m.afy = m.afz = 0.0
             return self.position_target()
         if not m or self.time_s - self.setpoint_s > self.parameters["GUID_TIMEOUT"]:
             # After the time-out it levels and keeps its height, but does not stop.

@@ -6,6 +6,18 @@ import typer
 from alula.cli.common import Json, Result, reporting
 from alula.cli.preflight import KeyFile, SystemId
 
+Yes = Annotated[bool, typer.Option("--yes", help="Arm and take off without asking.")]
+Log = Annotated[Path | None, typer.Option(help="A new .tlog file. Default: under flights/.")]
+
+
+def new_log(log: Path | None) -> Path:
+    from alula.errors import AlulaError
+    from alula.files import timestamped
+
+    if log and log.exists():
+        raise AlulaError(f"{log} already exists, and Alula never overwrites. Choose another --log.")
+    return log or timestamped(Path("flights")).with_suffix(".tlog")
+
 
 def command(
     module: Annotated[Path, typer.Argument(metavar="MODULE", help="A module directory.")],
@@ -24,8 +36,8 @@ def command(
     switch: Annotated[
         int | None, typer.Option(help="For the switch step: the transmitter's channel. Default: the space bar.")
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Arm and take off without asking.")] = False,
-    log: Annotated[Path | None, typer.Option(help="A new .tlog file. Default: under flights/.")] = None,
+    yes: Yes = False,
+    log: Log = None,
     system_id: SystemId = 1,
     key_file: KeyFile = None,
     as_json: Json = False,
@@ -34,16 +46,12 @@ def command(
     with reporting(as_json) as results:
         from contextlib import ExitStack
 
-        from alula.errors import AlulaError
         from alula.field.connect import connect
         from alula.field.job import Job, Options
-        from alula.files import timestamped
 
         chosen = {"mode": mode, "step": step, "mission": mission, "trajectory": trajectory, "height": height}
         job = Job(module, Options.parse(chosen | {"switch": switch, "yes": yes, "rehearsal": link == "sim"}, "Options"))
-        log = log or timestamped(Path("flights")).with_suffix(".tlog")
-        if log.exists():
-            raise AlulaError(f"{log} already exists, and Alula never overwrites. Choose another --log.")
+        log = new_log(log)
         with ExitStack() as stack:
             if job.options.rehearsal:
                 from alula.hil.rehearsal import rehearsal
