@@ -28,10 +28,11 @@ verify: .venv/.dev  ## the long checks: a few hours on two cores
 	$(BIN)/python benchmarks/tracking.py
 	$(BIN)/python benchmarks/racing.py
 
-bench: .venv/.bench  ## speeds beside the peers; DEVICE=cuda for a GPU
+bench: .venv/.bench  ## speeds beside the peers; DEVICE=cuda for a GPU, and MODULE=DIR to time `alula fly`
 	$(BIN)/python benchmarks/simulator.py --device $(or $(DEVICE),cpu)
 	$(BIN)/python benchmarks/learners.py --device $(or $(DEVICE),cpu)
 	$(BIN)/python benchmarks/network.py
+	$(if $(MODULE),$(BIN)/python benchmarks/field.py "$(MODULE)")
 
 lock: .venv/.bench  ## record the installed versions
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt

@@ -22,12 +22,13 @@ def _waves(random, time_s, shape, low_hz, high_hz):
     return sum(np.sin(2 * np.pi * (np.multiply.outer(time_s, each) + random.random(shape))) for each in hz) / 2
 
 
-def fly(vehicle: Vehicle, count, seconds, *, seed=0, dt_s=0.002, excitation=1.0, **world):
+def fly(vehicle: Vehicle, count, seconds, *, seed=0, dt_s=0.002, excitation=1.0, rotor_factors=1.0, **world):
     """A log and the true values for each of `count` draws. `excitation`, for each or for all, is 0 in a hover."""
     spreads = {"torque_spread": 0.25, "drag_spread": 0.4, "turbulence_m_s": 0.2}
     world = vehicle.default_world.model_copy(update=spreads | world)
     plant = BenchPlant(vehicle, dt_s, RunSettings(engine="fused", seed=seed, world=world), count)
     plant.restart([Start(pos_w=(0, 0, 0))])
+    plant.disturb(0.0, rotor_factors)
     random, propulsion = np.random.default_rng(seed), vehicle.propulsion
 
     time_s = np.arange(round(seconds / dt_s)) * dt_s

@@ -86,7 +86,7 @@ def sd_deck(flight, version=2):
     return data + struct.pack("<I", zlib.crc32(data))
 
 
-def ulog(flight, old=False, mav_type=2):
+def ulog(flight, old=False, mav_type=2, more=()):
     """An old log has pulses and no geometry; a new one has thrust setpoints, and ESCs wired in reverse."""
     down, rotors = z_down(flight), flight.commands.shape[1]
     topics = {
@@ -112,6 +112,7 @@ def ulog(flight, old=False, mav_type=2):
         functions, rpm = 100 + np.arange(rotors, 0, -1), down.rpm[:, ::-1]
     reports = np.stack([rpm, np.broadcast_to(functions, rpm.shape)], axis=2).reshape(len(rpm), -1)
     topics["esc_status"] = (f"esc_report[{rotors}] esc", [reports])
+    topics.update(more)
     for name, (fields, _) in topics.items():
         data += message(b"F", f"{name}:uint64_t timestamp;{fields};".encode())
     for name, value in parameters.items():

@@ -34,7 +34,8 @@ VEHICLE = load_vehicle("crazyflie")
 def flashed(demo, tmp_path_factory):
     out = tmp_path_factory.mktemp("flashed")
     module, adapter = with_report(demo.module, out / "module"), out / "copy/adapters/crazyflie"
-    write_adapter("crazyflie", with_report(demo.module, out / "copy"), load_module(module).task())
+    loaded = load_module(module)
+    write_adapter("crazyflie", with_report(demo.module, out / "copy"), loaded.task(), loaded.manifest.costs)
     done = build(module, adapter, out)
     assert done.returncode == 0, done.stderr
     return SimpleNamespace(module=module, adapter=adapter, library=out / "firmware.so")
@@ -120,9 +121,12 @@ def flatten_battery(firmware):
 @pytest.mark.parametrize(
     ("stage", "upset"),
     [
-        ("take-off", stop),
+        pytest.param("take-off", stop, marks=pytest.mark.slow),
         ("hand-over", cut),
-        *(pytest.param(s, cut, marks=pytest.mark.slow) for s in ("take-off", "hover check", "fly", "hand-back", "land")),
+        *(
+            pytest.param(s, cut, marks=pytest.mark.slow)
+            for s in ("take-off", "hover check", "fly", "hand-back", "land")
+        ),
         *(pytest.param("fly", upset, marks=pytest.mark.slow) for upset in (stop, lose_position, flatten_battery)),
     ],
 )
@@ -189,7 +193,9 @@ def test_a_radio_link_goes_through_cflib_s_radio_driver(boot, monkeypatch):
     def exchange(packet):
         firmware.receive(bytes(packet) if len(packet) > 1 and packet[0] != 0xFF else b"\xff")
         time.sleep(0.001)
-        return SimpleNamespace(ack=firmware.carries, retry=0, data=firmware.outbox.popleft() if firmware.outbox else b"")
+        return SimpleNamespace(
+            ack=firmware.carries, retry=0, data=firmware.outbox.popleft() if firmware.outbox else b""
+        )
 
     dongle = SimpleNamespace(version=0.5, send_packet=exchange, close=lambda: None)
     dongle.set_channel = dongle.set_data_rate = dongle.set_address = dongle.set_arc = tuned.append

@@ -6,7 +6,7 @@ from alula.field.autopilot import Autopilot, Mode, Request
 
 STALE_S = 1.0
 _INFORMED_S, _ENDING_S, _POLL_S = 0.5, 3.0, 0.02
-_TAKE_OVER = "so the autopilot's failsafe has the vehicle. Take over, and land."
+_FAILSAFE = "so the autopilot's failsafe has the vehicle."
 
 
 def end_safely(autopilot: Autopilot, *, on_rates: bool, land: bool, near_ground: bool) -> str:
@@ -14,7 +14,8 @@ def end_safely(autopilot: Autopilot, *, on_rates: bool, land: bool, near_ground:
 
     A policy can fool the land detector, so that is believed only `near_ground`: around a take-off or a landing.
     """
-    seen = autopilot.telemetry
+    seen, land = autopilot.telemetry, land or not autopilot.piloted  # a hold would last until the battery is empty
+    left = f"{_FAILSAFE} {'Take over, and land.' if autopilot.piloted else 'Unless it lands, land it from cfclient.'}"
     try:
         if on_rates and math.isfinite(sum(seen.pos_w)):
             # Or it would fly on with the last rates. A goal changes no mode, so it cannot overrule a pilot.
@@ -22,13 +23,15 @@ def end_safely(autopilot: Autopilot, *, on_rates: bool, land: bool, near_ground:
                 autopilot.send_goal(seen.pos_w)
         _see_it_through(autopilot, land, near_ground)
     except Exception as error:
-        return f"Nothing more could be sent ({str(error).rstrip('.')}), {_TAKE_OVER}"
+        return f"Nothing more could be sent ({str(error).rstrip('.')}), {left}"
     if autopilot.clock() - seen.heard_s > STALE_S:
-        return f"The link is silent and our stream has stopped, {_TAKE_OVER}"
+        return f"The link is silent and our stream has stopped, {left}"
     if not seen.armed:
         return "It is disarmed."
     if seen.mode is Mode.LAND:
         return "The autopilot is landing it. Disarm it once it is down."
+    if not autopilot.piloted:
+        return "Nothing more is sent to it."
     return f"It is in {seen.mode_name}, and nothing more is sent to it. Land it with the transmitter."
 
 

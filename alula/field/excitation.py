@@ -23,8 +23,8 @@ from alula.vehicle import GRAVITY_M_S2, Vehicle, load_vehicle
 STEP = "excitation"
 _LOG_HZ = 200.0
 _INDOORS_KG, _INDOORS_M, _OUTDOORS_M = 0.25, (1.5, 0.8), (3.0, 3.0)  # the height and the reach
-_ROCK_M_S2, _CLIMB_M_S2, _SPARE_THRUST = 3.5, 5.0, 0.8
-_RAMP_CYCLES, _RAMP_S, _CLEAR_M = 0.7, 1.5, 1.5
+_LEVEL_M_S2, _CLIMB_M_S2, _SPARE_THRUST = 3.5, 5.0, 0.8
+_RAMP_CYCLES, _CLEAR_M = 0.8, 1.5
 _RADIO = "A telemetry radio is too slow to log this flight. Identify from the autopilot's own log, at its high rate."
 
 
@@ -38,28 +38,33 @@ class _Sweep:
     most_size: float
     most_acceleration: float
 
-    def __call__(self, times_s: Array) -> Array:
+    def __call__(self, times_s: Array, phase_rad: Array | float = 0.0) -> Array:
         at_s, growth = times_s.clip(0, self.duration_s), math.log(self.to_hz / self.from_hz) / self.duration_s
         rad_s = math.tau * self.from_hz * np.exp(growth * at_s)
-        share = np.minimum(at_s * self.from_hz / _RAMP_CYCLES, (self.duration_s - at_s) / _RAMP_S).clip(max=1)
-        size = (self.most_size**-4 + (rad_s**2 / self.most_acceleration) ** 4) ** -0.25
-        return size * share**3 * (10 - 15 * share + 6 * share**2) * np.sin((rad_s - math.tau * self.from_hz) / growth)
+        share = (np.minimum(at_s, self.duration_s - at_s) * self.from_hz / _RAMP_CYCLES).clip(max=1)
+        size = np.minimum(self.most_size, self.most_acceleration / rad_s**2)
+        angle_rad = (rad_s - math.tau * self.from_hz) / growth + phase_rad
+        return size * share**3 * (10 - 15 * share + 6 * share**2) * np.sin(angle_rad)
 
 
-def _along(name: str, axis: int, sweep: _Sweep) -> Stretch:
-    return Stretch(name, sweep.duration_s, lambda times_s: np.outer(sweep(times_s), np.eye(3)[axis]))
+def _along(name: str, axes: Point, sweep: _Sweep) -> Stretch:
+    """North and west are a quarter of a cycle apart, so together they make circles."""
+    phases_rad = np.array([0, math.pi / 2, 0])
+    return Stretch(name, sweep.duration_s, lambda times_s: sweep(times_s[:, None], phases_rad) * axes)
 
 
 def course(vehicle: Vehicle, reach_m: float) -> list[Stretch]:
-    """From the hover. A level sweep starts as runs to and fro, for drag, and ends as rocking, for lag and inertia."""
+    """From the hover: climbs for the thrust curve, rocking for lag and inertia, turns for yaw, circles for drag."""
     climb_m_s2 = min(_CLIMB_M_S2, _SPARE_THRUST * (vehicle.thrust_to_weight - 1) * GRAVITY_M_S2)
-    rock_m_s2, turns = min(_ROCK_M_S2, climb_m_s2), _Sweep(10.0, 0.3, 1.2, 0.6, 20.0)
-    level = _Sweep(22.0, 0.8 * math.sqrt(rock_m_s2 / reach_m) / math.tau, 2.0, reach_m, rock_m_s2)
+    level_m_s2 = min(_LEVEL_M_S2, climb_m_s2)
+    rocks, turns = _Sweep(12.0, 0.6, 3.0, 0.3, level_m_s2), _Sweep(10.0, 0.4, 1.2, 0.6, 40.0)
+    circle_hz = math.sqrt(level_m_s2 / reach_m) / math.tau
     return [
-        _along("climbs", 2, _Sweep(12.0, 0.4, 1.6, 0.4, climb_m_s2)),
-        _along("north and south", 0, level),
-        _along("west and east", 1, level),
+        _along("climbs", (0, 0, 1), _Sweep(14.0, 0.55, 4.0, 0.45, climb_m_s2)),
+        _along("rocking north and south", (1, 0, 0), rocks),
+        _along("rocking west and east", (0, 1, 0), rocks),
         Stretch("turns", turns.duration_s, hover(0)[0].positions_w, turn_rad=lambda at_s: float(turns(np.array(at_s)))),
+        _along("circles", (1, 1, 0), _Sweep(3.5 / circle_hz, 0.95 * circle_hz, circle_hz, reach_m, 2 * level_m_s2)),
     ]
 
 

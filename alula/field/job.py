@@ -1,6 +1,5 @@
 """`alula fly`: check what was asked, run the preflight, get the confirmation, fly, and keep the record."""
 
-import sys
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +11,11 @@ from pydantic import Field
 from alula.errors import AlulaError
 from alula.field.autopilot import Autopilot, Point, Where
 from alula.field.companion import Companion
+from alula.field.confirmation import briefing, confirmed, has_terminal, require_confirmable
 from alula.field.course import Stretch, along_legs, straight
 from alula.field.mission import Route, read_mission
 from alula.field.preflight import Preflight, flown_module, preflight
 from alula.field.procedure import Flight, Outcome, Plan, Step
-from alula.field.questions import ask
 from alula.field.switch import held_switch
 from alula.field.trajectory import hover, load_trajectory, placed
 from alula.field.view import watching
@@ -61,7 +60,7 @@ class Record(Schema):
 
 @dataclass(frozen=True)
 class Flown:
-    step: Step
+    step: str
     log: Path
     preflight: Preflight
     outcome: Outcome | None = None  # none if the preflight or the user said no
@@ -89,7 +88,8 @@ class Flown:
         ]
         lines.append(outcome.ending)
         error = "" if outcome.error_m is None else f", {outcome.error_m:.2f} m from its goal on average"
-        lines.append(f"It took {outcome.flight_s:.0f} s, and the policy flew {outcome.policy_s:.0f} s{error}.")
+        policy = f", and the policy flew {outcome.policy_s:.0f} s" * bool(outcome.policy_s)
+        lines.append(f"It took {outcome.flight_s:.0f} s{policy}{error}.")
         lines += [f"Guards that tripped: {', '.join(dict.fromkeys(outcome.faults))}."] * bool(outcome.faults)
         return "\n  ".join([*lines, f"Log: {self.log}"])
 
@@ -135,11 +135,9 @@ class Job:
             raise AlulaError("The switch step is a hover. Leave out --mission and --trajectory.")
         if options.switch and self.step is not Step.SWITCH:
             raise AlulaError(f"--switch goes only with --step switch, and this flight's step is {self.step}.")
-        if not (sys.stdin and sys.stdin.isatty()):
-            if self.step is Step.SWITCH and not options.switch:
-                raise AlulaError("There is no terminal to hold the space bar in. Name a channel with --switch.")
-            if not options.yes:
-                raise AlulaError("There is no terminal to confirm arming in. To confirm it beforehand, add --yes.")
+        if self.step is Step.SWITCH and not (options.switch or has_terminal()):
+            raise AlulaError("There is no terminal to hold the space bar in. Name a channel with --switch.")
+        require_confirmable(options.yes)
 
     def _choose_step(self) -> Step:
         options = self.options
@@ -211,23 +209,19 @@ class Job:
         options, manifest = self.options, self.manifest
         about = {"module_hash": manifest.hash, "code_hash": manifest.code_hash, "module": str(self.path.resolve())}
         about |= {"mode": options.mode, "step": self.step, "stack": autopilot.stack}
-        autopilot.note(
-            "flight", about | {"rehearsal": options.rehearsal, "vehicle": self.vehicle.model_dump(mode="json")}
+        models = {"vehicle": self.vehicle.model_dump(mode="json"), "world": self.world.model_dump(mode="json")}
+        autopilot.note("flight", about | {"rehearsal": options.rehearsal} | models)
+        if options.switch and not autopilot.piloted:
+            raise AlulaError("A Crazyflie has no transmitter. Leave out --switch, and hold the space bar.")
+        checked, plan = confirmed(
+            autopilot,
+            lambda: self.check(autopilot),
+            lambda checked: self.plan(autopilot, checked.route),
+            self._briefing,
+            yes=options.yes,
         )
-        checked = self.check(autopilot)
-        console.print(checked.text())
-        if not checked.passed:
+        if not plan:
             return Flown(self.step, log, checked)
-        plan = self.plan(autopilot, checked.route)
-        console.print(self._briefing(plan))
-        if not options.yes:
-            if ask(autopilot, "Stand clear, and hold the transmitter. Arm and take off?", ("fly", "no")) != "fly":
-                return Flown(self.step, log, checked)
-            # The question may have stood for long, and the vehicle been carried about.
-            if not (checked := self.check(autopilot)).passed:
-                console.print(checked.text())
-                return Flown(self.step, log, checked)
-            plan = self.plan(autopilot, checked.route)
         if options.mode is Where.ONBOARD and not autopilot.link_quality().radio:
             autopilot.wait(autopilot.prepare(self.vehicle, options.mode, _LOG_HZ))
         autopilot.note("plan", {"start_w": plan.start_w, "fence_w": plan.fence_w, "hover_thrust": plan.hover_thrust})
@@ -252,17 +246,10 @@ class Job:
         return Flown(self.step, log, checked, outcome)
 
     def _briefing(self, plan: Plan) -> str:
-        assert plan.fence_w
         switch = f"channel {self.options.switch} is high" if self.options.switch else "the space bar is held"
         who = {
             Step.SHADOW: "The stock controller flies, and the module only watches.",
             Step.SWITCH: f"The policy flies while {switch}.",
             Step.MISSION: f"The policy flies, at up to {self._top_m_s:g} m/s.",
         }[self.step]
-        low_w, high_w = np.subtract(plan.fence_w, (*plan.start_w[:2], plan.start_w[2] - plan.height_m))
-        seconds = sum(stretch.duration_s + stretch.hold_s for stretch in plan.course)
-        return (
-            f"{self.vehicle.name}, {self.options.mode}, step {self.step}: a take-off to {plan.height_m:g} m, about "
-            f"{seconds:.0f} s of flight, and a landing. {who}\nKeep clear {high_w[0]:.1f} m north, {-low_w[0]:.1f} m "
-            f"south, {high_w[1]:.1f} m west, {-low_w[1]:.1f} m east and {high_w[2]:.1f} m up, and room to brake."
-        )
+        return briefing(f"{self.vehicle.name}, {self.options.mode}, step {self.step}", who, plan)

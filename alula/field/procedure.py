@@ -23,6 +23,7 @@ _POLL_S, _GOAL_PERIOD_S, _RADIO_GOAL_PERIOD_S = 0.01, 0.04, 0.1
 _ROUND_TRIP_S = 0.04  # as in the scenario `offboard`
 _STALE_OFFBOARD_S = 0.06  # just beyond the supervisor's longest tick
 _SWING_RAD_S, _SWING_S = 1.5, 2.0  # the RMS of roll and pitch rates over about that long, while the goal is at rest
+_STOCK_TILT_RAD = math.radians(55)
 _STILL_M_S, _WEIGH_S, _SETTLE_S = 0.4, 2.0, 2.0
 _PATIENCE_S, _SLOWEST_M_S = 20.0, 0.15  # for a climb or a landing: that, and the height at this speed
 
@@ -59,7 +60,7 @@ class Plan:
     where: Where | None = None
     step: Step = Step.MISSION
     hover_thrust: tuple[float, float] = (0.0, 1.0)  # the trained range, as shares of full thrust
-    fence_w: tuple[Point, Point] | None = None  # of the module's supervisor
+    fence_w: tuple[Point, Point] | None = None  # of the module's supervisor; with no module, of ours
 
 
 class Outcome(Schema):
@@ -275,6 +276,7 @@ class Flight:
         self._policy_s += dt_s * self.by_policy
         self._guard()
         self._guard_swing(dt_s)
+        self._guard_stock()
         if self._companion:
             self._run_module(self._companion, now_s)
         if self.goal and now_s - self._goal_s >= self._goal_period_s - 1e-3:
@@ -311,6 +313,16 @@ class Flight:
             self._swing += min(dt_s / _SWING_S, 1) * (math.hypot(*self.seen.omega_b[:2]) ** 2 - self._swing)
             if self._swing > _SWING_RAD_S**2:
                 raise _AbortError("The vehicle swings under the policy. Its file, or the delay, is not as trained.")
+
+    def _guard_stock(self) -> None:
+        """With no module, there is no supervisor to do this."""
+        plan, (_, x, y, _) = self.plan, self.seen.quat_wxyz
+        if plan.where or not plan.fence_w or self.stage is not Stage.FLY:
+            return
+        if not all(low <= at <= high for low, high, at in zip(*plan.fence_w, self.seen.pos_w, strict=True)):
+            raise _AbortError("The vehicle left the box that was to be kept clear.")
+        if 1 - 2 * (x * x + y * y) < math.cos(_STOCK_TILT_RAD):
+            raise _AbortError("The vehicle tilted too far. Check the tuning of its stock controller.")
 
     def _note_fault(self, fault: Reason | None, *, ends: bool) -> None:
         if not fault:

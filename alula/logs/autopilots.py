@@ -74,7 +74,7 @@ def px4_motors(log: Collector, parameters: Parameters, mav_type: float, simulate
 
 def liveliest(banks: Sequence[Mapping[int, Array]], motors: list[Motor]) -> int:
     """PX4 numbers its banks of outputs as their drivers start, so the motors' is the one in which they all move."""
-    moves = [min((np.count_nonzero(np.diff(bank.get(m.pin, [0]))) for m in motors), default=0) for bank in banks]
+    moves = [min((int(np.count_nonzero(np.diff(bank.get(m.pin, [0])))) for m in motors), default=0) for bank in banks]
     return int(np.argmax(moves))
 
 

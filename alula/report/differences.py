@@ -21,6 +21,7 @@ from alula.vehicle.draft import parse_draft
 
 _BLOCKS = 8
 _ONE_ROTOR = 0.92  # the least cosine with one rotor's own torque. A load that is off centre reaches 0.82.
+_CAUTION = 2.0  # on identification's intervals: most flights are gentler than it wants, and many values are judged
 # Smaller differences are within what air, sensors and the log's rate can do to a true model.
 _LOAD, _ROTOR, _CENTRE_ARMS, _YAW, _MOTION, _DRAG = 0.05, 0.05, 0.03, 0.05, 0.15, 0.3
 
@@ -165,7 +166,8 @@ def _in_motion(
             continue
         factors = 1.0, load**power
         nearest = min((verdict.value * factor for factor in factors), key=lambda value: abs(value - model))
-        flown = Estimate(nearest, verdict.low * min(factors), verdict.high * max(factors))
+        half = _CAUTION * (verdict.high - verdict.value)
+        flown = Estimate(nearest, (verdict.value - half) * min(factors), (verdict.value + half) * max(factors))
         text = f"Its {name} was {nearest:.3g} {unit}, not {model:.3g}."
         yield _compare(name, unit, model, flown, tolerance * model, spread * model, text)
     if isinstance(delay := found["delay_s"], Estimate):

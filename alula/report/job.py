@@ -22,6 +22,7 @@ from alula.report.replay import STRETCH_S, Replay, replay
 from alula.vehicle import Vehicle, World, load_vehicle
 
 _MOST_MOMENTS = 40  # in the terminal
+_TOO_CALM = "That takes sharper or wider motion, as in `alula excite`."
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Report:
             lines.append(f"No clear difference in: {', '.join(dict.fromkeys(alike))}.")
         names = defaultdict(list)
         for name, reason in self.found.unseen.items():
-            names["Too little motion: `alula excite` flies enough." if "excitation" in reason else reason].append(name)
+            names[_TOO_CALM if reason.startswith("Too little excitation") else reason].append(name)
         return lines + [f"Not shown: {', '.join(each)}. {reason}" for reason, each in names.items()]
 
     def _replay(self) -> list[str]:

@@ -182,7 +182,7 @@ def _on_board(record: Signal) -> Iterator[Moment]:
 
 def timeline(log: FlightLog) -> list[Moment]:
     told = ((event, printable(_told(event))) for event in log.events)
-    moments = [Moment(event.time_s, event.kind.replace("_", " "), text) for event, text in told if text]
+    moments = [Moment(max(0.0, event.time_s), event.kind.replace("_", " "), text) for event, text in told if text]
     if record := log.traces.get(ADAPTER_TRACE):
         moments += _on_board(record)
     return sorted(moments, key=lambda moment: moment.time_s)
