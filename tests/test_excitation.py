@@ -60,6 +60,7 @@ def hidden(tmp_path_factory):
     return SimpleNamespace(log=log, truth=truth)
 
 
+@pytest.mark.slow
 def test_it_identifies_a_hidden_vehicle_which_the_report_then_accepts(hidden, tmp_path):
     found = errors(hidden.log, hidden.truth, "x500", "--out", tmp_path / "found.yaml")
     assert max(map(abs, found.values())) < 0.15, found

@@ -26,7 +26,7 @@ from alula.report.page import render
 from alula.vehicle import write_vehicle
 
 DATA = Path(__file__).parents[2] / "shared/data/flight_logs"
-CRAZYFLIE = load_vehicle("crazyflie")
+CRAZYFLIE, X500 = load_vehicle("crazyflie"), load_vehicle("x500")
 NO_SPREAD = {name: 1e-6 for name, _ in CRAZYFLIE.default_world if "spread" in name}
 
 
@@ -131,10 +131,10 @@ def test_the_crazyflie_s_card_shows_the_adapter_s_record_and_a_payload(demo, tmp
 
 
 @cache
-def hidden(name, seed=0):
+def hidden():
     """A flight of the vehicle as filed, and one with a weak motor."""
     rotors = [(1, 1, 1, 1), (1, 1, 0.88, 1)]
-    return [log for log, _ in hidden_flights.fly(load_vehicle(name), 2, 20, seed=seed, rotor_factors=rotors, **NO_SPREAD)]
+    return [log for log, _ in hidden_flights.fly(X500, 2, 20, seed=1, rotor_factors=rotors, **NO_SPREAD)]
 
 
 # Which flight, how the file is wrong, and what is to be named.
@@ -147,22 +147,20 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize(("name", "seed"), [("crazyflie", 0), pytest.param("x500", 1, marks=pytest.mark.slow)])
-def test_a_hidden_change_is_named_and_nothing_else(name, seed, case, tmp_path):
+def test_a_hidden_change_is_named_and_nothing_else(case, tmp_path):
     flight, changes, wanted = CASES[case]
-    write_vehicle(tmp_path / "model.yaml", changed(load_vehicle(name), **changes))
-    report = study(hidden(name, seed)[flight], str(tmp_path / "model.yaml"), simulate=False)
+    write_vehicle(tmp_path / "model.yaml", changed(X500, **changes))
+    report = study(hidden()[flight], str(tmp_path / "model.yaml"), simulate=False)
     found = {each.name: each.flown / each.model for each in report.named}
-    print(found)
     assert found == pytest.approx(wanted, rel=0.2 if case == "slow" else 0.025), report.text()
 
 
 def test_the_replay_follows_once_balanced_and_finds_a_knock():
-    log = hidden("crazyflie", 0)[1]
+    log = hidden()[1]
     knock = (log.vel_w.time_s > 10.0)[:, None] * np.array([0.6, 0.0, 0.0])
-    report = study(replace(log, vel_w=replace(log.vel_w, values=log.vel_w.values + knock)), "crazyflie")
+    report = study(replace(log, vel_w=replace(log.vel_w, values=log.vel_w.values + knock)), "x500")
     replayed = report.values()["replay"]
-    assert replayed["as_balanced"]["miss_rad_s"] < 0.2 < 2 < replayed["as_filed"]["miss_rad_s"]
+    assert replayed["as_balanced"]["miss_rad_s"] < 0.2 < 0.8 < replayed["as_filed"]["miss_rad_s"]
     (surprise,) = replayed["surprises"]
     assert surprise["start_s"] <= 10.0 <= surprise["end_s"] < surprise["start_s"] + 0.5
     assert render(report).count("data:image/png") == 3

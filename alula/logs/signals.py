@@ -102,7 +102,12 @@ class Collector:
         """Time starts at the earliest sample."""
         if not self.signals:
             raise AlulaError(
-                " ".join([f"{self.path} holds no gyro, accelerometer, attitude or motor samples.", *dict.fromkeys(self.notes)])
+                " ".join(
+                    [
+                        f"{self.path} holds no gyro, accelerometer, attitude or motor samples.",
+                        *dict.fromkeys(self.notes),
+                    ]
+                )
             )
         start_s = min(signal.time_s[0] for signal in self.signals.values())
         rest |= {name: replace(signal, time_s=signal.time_s - start_s) for name, signal in self.signals.items()}
