@@ -71,7 +71,8 @@ class HostBuild:
             memory = self._own_memory(rows)
         elif not (
             isinstance(memory, np.ndarray)
-            and (memory.dtype, memory.shape) == (np.float32, (*observations.shape[:-1], self.memory_size))
+            and memory.dtype == np.float32
+            and memory.shape == (*observations.shape[:-1], self.memory_size)
             and memory.flags.carray
         ):
             shape = [*observations.shape[:-1], self.memory_size]
