@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,7 +52,7 @@ def test_a_rehearsal_in_genesis(mode, proven, tmp_path):
     options = "--mode", mode, "--mission", mission_file(tmp_path), "--yes"
     result = alula_json("fly", proven, "--link", "sim", *options, cwd=tmp_path)
     assert result["completed"]
-    assert_flew_the_mission(result["log"])
+    assert_flew_the_mission(Path(result["log"]))
 
 
 @slow
