@@ -1,5 +1,6 @@
 import json
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,11 @@ from alula.errors import AlulaError
 from alula.kernels import Scalar, Vec, lookup, trace
 from alula.kernels.batch import Batch
 from alula.kernels.layout import Stage
+from alula.train.search.codesign import Brief, Manifest, Search
+from alula.train.search.launchers import Where
 from alula.train.search.pareto import Candidate, beats, front
+from alula.train.search.study import History
+from alula.train.search.trials import Outcome, Places, Trial
 from alula.vehicle import load_vehicle, vehicle_yaml
 from alula.vehicle.sizing import Parts, Shape, sized
 
@@ -67,6 +72,24 @@ def test_a_new_design_needs_no_new_kernel(tmp_path, monkeypatch):
         alula.make_env(16, vehicle=str(tmp_path / "it.yaml"), engine="fused")
         counts.append(len(list(tmp_path.glob("libraries/*.so"))))
     assert counts[0] == counts[1] > 0
+
+
+def test_the_search_spreads_over_what_can_be_built_and_finds_its_best(tmp_path):
+    """Hover power stands in for the training. Most shapes within the bounds are impossible."""
+
+    def run(trials):
+        vehicles = {name: load_vehicle(trial.settings["vehicle"]) for name, trial in trials.items()}
+        powers_w = {name: v.propulsion.full_power_w * (v.hover_motors**1.5).sum() for name, v in vehicles.items()}
+        return {
+            name: Outcome(shortfall_m=w, summary={"measures": {"shaft_power_w": w}}) for name, w in powers_w.items()
+        }
+
+    manifest = Manifest(where=Where(), brief=Brief(candidates=40), trial=Trial(settings={"seed": 0}, directory=""))
+    search = Search(manifest, SimpleNamespace(places=Places(tmp_path), run=run), History(tmp_path / "history.jsonl"))
+    start, found = search.explore()
+    assert search.impossible > 20 and {each.shape.rotors for each in found} >= {4, 6}
+    blind, guided = (np.median([each.mean.shaft_power_w for each in part]) for part in (found[:20], found[20:]))
+    assert guided < 0.8 * min(blind, start.mean.shaft_power_w)
 
 
 def design(*seeds):

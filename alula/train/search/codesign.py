@@ -27,7 +27,7 @@ from alula.vehicle.sizing import Parts, Shape, sized
 
 Range = tuple[float, float]
 _SETTINGS = {"engine": "fused", "checkpoints": 1, "episodes": 1024}
-_FINALISTS = 3
+_RANDOM, _FINALISTS = 20, 3
 _REFUSALS = 2000  # in a row
 
 
@@ -109,7 +109,7 @@ def _write(folder: Path, vehicle: Vehicle) -> Path:
 
 def _run(manifest: Manifest, out: Path, new: dict[str, Any] | None, claim: Claim | None) -> dict[str, Any]:
     with campaign("codesign", out, new, launcher_for(manifest.where, [manifest.trial.settings]), claim) as pool:
-        search = _Search(manifest, pool, History(out / "history.jsonl"))
+        search = Search(manifest, pool, History(out / "history.jsonl"))
         start, candidates = search.explore()
         pareto = front(candidates)
         fresh = search.confirm(start, pareto)
@@ -128,11 +128,11 @@ def _run(manifest: Manifest, out: Path, new: dict[str, Any] | None, claim: Claim
     return summary
 
 
-class _Search:
+class Search:
     def __init__(self, manifest: Manifest, pool: Pool, history: History) -> None:
         self.brief, self.trial, self.pool, self.history = manifest.brief, manifest.trial, pool, history
         self.seed, self.impossible = manifest.trial.settings["seed"], 0
-        self.study, self._numbers = Study(self.brief.bounds.space, self.seed, objectives=2), count(1)
+        self.study, self._numbers = Study(self.brief.bounds.space, self.seed, objectives=2, random=_RANDOM), count(1)
 
     def explore(self) -> tuple[Candidate, list[Candidate]]:
         """Every candidate has the same seed, so that they differ by their shape alone."""
@@ -158,7 +158,7 @@ class _Search:
                 sized(shape, self.brief.parts, "candidate")
             except AlulaError as error:
                 self.impossible, reason = self.impossible + 1, error
-                self.study.tell(number, None)
+                self.study.discard(number)
                 self.history.append({"shape": shape.model_dump(), "impossible": str(error)})
             else:
                 return number, shape

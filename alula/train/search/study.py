@@ -18,8 +18,6 @@ from optuna.distributions import BaseDistribution
 from alula.errors import AlulaError
 from alula.files import read_json_lines
 
-_RANDOM_CANDIDATES = 8  # before the sampler begins to model the results
-
 
 class History:
     def __init__(self, path: Path) -> None:
@@ -39,12 +37,13 @@ class History:
 class Study:
     """Every objective is minimised."""
 
-    def __init__(self, space: Mapping[str, BaseDistribution], seed: int, objectives: int = 1) -> None:
+    def __init__(self, space: Mapping[str, BaseDistribution], seed: int, objectives: int = 1, random: int = 8) -> None:
+        """The first `random` results are drawn blindly, before the sampler begins to model them."""
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._space, self._objectives = dict(space), objectives
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
             sampler = optuna.samplers.TPESampler(
-                seed=seed % 2**32, n_startup_trials=_RANDOM_CANDIDATES, multivariate=True, constant_liar=True
+                seed=seed % 2**32, n_startup_trials=random, multivariate=True, constant_liar=True
             )
         self.optuna = optuna.create_study(directions=["minimize"] * objectives, sampler=sampler)
 
@@ -55,6 +54,10 @@ class Study:
     def ask(self, count: int) -> dict[int, dict[str, Any]]:
         """Candidates' parameters, by their numbers."""
         return {trial.number: trial.params for trial in [self.optuna.ask(self._space) for _ in range(count)]}
+
+    def discard(self, number: int) -> None:
+        """As if it had never been asked for. Many such, if told, would crowd out the results."""
+        self.optuna.tell(number, state=optuna.trial.TrialState.FAIL)
 
     def tell(self, number: int, values: Sequence[float] | None) -> None:
         """None is for a candidate that does not count. The sampler learns to avoid its like."""
