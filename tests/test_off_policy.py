@@ -31,7 +31,7 @@ def assert_gradient(loss, layers, ours):
 @pytest.mark.parametrize("quantiles", [1, 5])
 @pytest.mark.parametrize("name", ["sac", "td3"])
 def test_gradients_and_targets_match_autograd(name, quantiles):
-    own = {"num_envs": 32, "minibatch": 64, "smoothing": 0.3} | (
+    own = {"num_envs": 32, "minibatch": 64, "smoothing": 0.3, "softness": 0.05} | (
         {"initial_alpha": 0.1} if name == "sac" else {"target_std": 0}
     )
     learner, stage = built(PLAIN | {"learner": name, name: own, "network": {"quantiles": quantiles}})
@@ -76,7 +76,7 @@ def test_gradients_and_targets_match_autograd(name, quantiles):
     learner.actor_gradient(batch)
     penalty = 0.01 * (mean - mean.clamp(-1.5, 1.5)).square().sum(1).mean() / 2
     penalty = penalty + 0.3 * (mean - forward(layers, batch.next_observation)[:, :4]).square().sum(1).mean() / 2
-    assert_gradient(penalty - value.mean(), layers, learner.actor.grads[0])
+    assert_gradient(penalty + 0.05 * mean.square().sum(1).mean() / 2 - value.mean(), layers, learner.actor.grads[0])
 
 
 @given(st.lists(st.sampled_from(["on", "on", "failed", "timed out"]), min_size=1, max_size=10), st.integers(1, 12))

@@ -111,6 +111,7 @@ class GoToPlain(GoTo):
             "averaging": 6,
             "final_std": 0.2,
             "smoothing": 0.0,
+            "softness": 0.0,
         }
         return {
             "observation": "classic",

@@ -183,9 +183,10 @@ class OffPolicy(Stateful, ABC):
     def actor_gradient(self, batch: Transitions) -> None:
         """Fill `actor.grads` with the gradient of the mean over the batch of
 
-        the actor loss + _BOUND_PENALTY * |mean - bounded mean|² / 2 + smoothing * |mean - next mean|² / 2
+        the actor loss + _BOUND_PENALTY * |mean - bounded mean|² / 2
+        + smoothing * |mean - next mean|² / 2 + softness * |mean|² / 2
 
-        A reward for smoothness is smaller than the critics' error, so without the last term the motors chatter.
+        A reward for smoothness is smaller than the critics' error, so without `smoothing` the motors chatter.
         """
         actor, rows, smoothing = self.actor.models[0], len(batch.pair), self.settings.smoothing
         observations = batch.pair[:, : self.observations]
@@ -195,7 +196,7 @@ class OffPolicy(Stateful, ABC):
         slope = torch.zeros_like(output)
         slope[:rows] = self.loss_slope(output[:rows], batch.pair)
         mean, by_mean = output[:rows, : self.actions], slope[:rows, : self.actions]
-        by_mean.add_(mean - mean.clamp(-_BOUND, _BOUND), alpha=_BOUND_PENALTY)
+        by_mean.add_(mean - mean.clamp(-_BOUND, _BOUND), alpha=_BOUND_PENALTY).add_(mean, alpha=self.settings.softness)
         if smoothing:
             slope[rows:, : self.actions] = by_next = (output[rows:, : self.actions] - mean).mul_(smoothing)
             by_mean.sub_(by_next)

@@ -40,6 +40,7 @@ class OffPolicySettings(Recipe):
     tau: Share = 0.3  # how far the target critics follow in an update
     policy_delay: Count = 2  # updates of the critics for each of the actor
     smoothing: Annotated[float, Field(ge=0)] = 0.2  # the actor's penalty on changing its mind from step to step
+    softness: Annotated[float, Field(ge=0)] = 0.01  # and on the size of its actions, which lowers its gains
     normalise_rewards: bool = False
     normalise_values: bool = False
     learning_rate: Positive = 2e-3
