@@ -31,7 +31,11 @@ verify: .venv/.dev  ## the long checks: a few hours on two cores
 bench: .venv/.bench  ## speeds beside the peers; DEVICE=cuda for a GPU, and MODULE=DIR to time `alula fly`
 	$(BIN)/python benchmarks/simulator.py --device $(or $(DEVICE),cpu)
 	$(BIN)/python benchmarks/learners.py --device $(or $(DEVICE),cpu)
+	$(BIN)/python benchmarks/off_policy.py
 	$(BIN)/python benchmarks/network.py
+	$(BIN)/python benchmarks/compiler.py
+	$(BIN)/python benchmarks/workbench.py overhead
+	$(BIN)/python benchmarks/workbench.py sweep
 	$(if $(MODULE),$(BIN)/python benchmarks/field.py "$(MODULE)")
 
 lock: .venv/.bench  ## record the installed versions
