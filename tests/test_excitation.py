@@ -85,7 +85,8 @@ def test_it_ends_safely(upset, tmp_path):
 
     def act():
         if 14 < stand_in.time_s < 14.005:
-            stand_in.pilot_switch("Hold") if upset == "pilot" else stand_in.body.vel.__setitem__(0, 7.0)
+            stand_in.body.pos[0] += 5.0 * (upset == "blown away")
+            stand_in.pilot_switch("Hold" if upset == "pilot" else "Offboard")
 
     outcome = excited(tmp_path / "upset.tlog", stand_in, each_step=act).outcome
     assert ("took over" if upset == "pilot" else "left the box") in outcome.why and outcome.stage == "fly"

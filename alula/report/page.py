@@ -110,7 +110,7 @@ def plot_link(log: FlightLog) -> Figure | None:
     }
     for axes, (title, (time_s, values)) in zip(panels, series.items(), strict=True):
         _line(axes, time_s, values)
-        axes.set(title=title, ylim=(0, 1.1 * np.nanmax([*values, 1])))
+        axes.set(title=title, ylim=np.nanmax(np.append(values, 1)) * np.array([-0.1, 1.1]))
     _finish(panels, log)
     return figure
 
