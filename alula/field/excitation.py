@@ -9,10 +9,9 @@ import numpy as np
 
 from alula.errors import AlulaError
 from alula.field.autopilot import Autopilot, Point, Where
-from alula.field.confirmation import briefing, confirmed, require_confirmable
 from alula.field.course import Stretch
 from alula.field.curves import Array
-from alula.field.job import Flown
+from alula.field.job import Flown, briefing, confirmed, require_confirmable
 from alula.field.preflight import Preflight, stock_preflight
 from alula.field.procedure import Flight, Plan
 from alula.field.trajectory import hover, placed
