@@ -78,7 +78,7 @@ def replay(
         # A copy under a new name each time, since zig's cache does not see the files that assembly includes.
         source = shutil.copyfile(C_DIRECTORY / "replay.c", scratch / f"{scratch.name}.c")
         sizes = f"-DVECTORS={len(vectors)}", f"-DTICKS={len(ticks)}", f"-DSTACK_TOP={_STACK_START + _STACK_BYTES}"
-        flags = *TARGET_FLAGS[target], *FLIGHT_C_FLAGS, *sizes, "-I", module.resolve()
+        flags = *TARGET_FLAGS[target], *FLIGHT_C_FLAGS, *sizes, "-I", str(module.resolve())
         zig("cc", *flags, "-c", source, "-o", "replay.o", cwd=scratch)
         origin = f"--defsym=origin={0 if processor.model else _LINUX_ORIGIN}"
         program = scratch / "replay.elf"
