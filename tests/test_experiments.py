@@ -181,7 +181,9 @@ def test_the_manual_names_everything_and_its_examples_work(tmp_path):
     page = (ROOT / "docs/experiments.md").read_text()
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", page))))
     fields = [name for kind in (Start, Step, View) for name in kind.__dataclass_fields__]
-    assert {*tasks.__all__, *fields, *(name for name in vars(Task) if name[0] != "_")} - named == set()
+    for_kinds_of_vehicle = {"vehicle_type", "example_body", "example_goals", "make_controller", "clear_of_ground"}
+    hooks = {name for name in dir(Task) if name[0] != "_"} - for_kinds_of_vehicle
+    assert {*tasks.__all__, *fields, *hooks} - named == set()
 
     for name, text in re.findall(r"```\w+\n# (\S+\.(?:py|yaml))\n(.*?)```", page, re.DOTALL):
         (tmp_path / name).parent.mkdir(exist_ok=True)

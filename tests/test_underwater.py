@@ -29,10 +29,11 @@ class Released(StationKeeping):
     level = StationKeeping.level | {"roll_rad": 0.0, "pitch_rad": 0.0, "yaw_rad": 0.0}
 
     def reset(self, random, level):
-        quat = self.at_rest.quat_wxyz
+        quat = self.example_body.quat_wxyz
         for name, axis in (("yaw_rad", [0, 0, 1]), ("pitch_rad", [0, 1, 0]), ("roll_rad", [1, 0, 0])):
             quat = quat_multiply(quat, quat_about(Vec(axis), level[name]))
-        return replace(super().reset(random, level), body=replace(self.at_rest, pos_w=Vec([0, 0, -5]), quat_wxyz=quat))
+        body = replace(self.example_body, pos_w=Vec([0, 0, -5]), quat_wxyz=quat)
+        return replace(super().reset(random, level), body=body)
 
     def failed(self, step):
         return False

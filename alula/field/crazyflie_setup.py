@@ -19,7 +19,8 @@ def position_source(parameters: Parameters, variance_x_m2: float, variance_z_m2:
 
     With no deck, its source can only be motion capture. Flow holds only the height's variance down.
     """
-    source = next((source for deck, source in _DECKS.items() if parameters.get(f"deck.{deck}")), "mocap")
+    fitted = [source for deck, source in _DECKS.items() if parameters.get(f"deck.{deck}")]
+    source: PositionSource = fitted[0] if fitted else "mocap"
     sure = (variance_z_m2 if source == "flow" else variance_x_m2) < _MOST_VARIANCE_M2
     return source if sure and parameters.get("stabilizer.estimator") == _KALMAN else None
 

@@ -61,7 +61,7 @@ class Step:
     last_pos_w: Vec
     last_action: Vec
     last_motors: Vec
-    spent: Values  # each of `Task.costs`, summed over the time before
+    spent: Values  # each of `Task.running_costs`, summed over the time before
 
     @property
     def world_to_body(self) -> Mat:
@@ -91,16 +91,16 @@ class BaseTask(ABC, Generic[CraftType, ViewType]):
 
     @property
     @abstractmethod
-    def at_rest(self) -> Motion:
-        """An example of its body's state."""
+    def example_body(self) -> Motion:
+        """At rest. It gives the shape of the state."""
 
     @property
     @abstractmethod
-    def goals(self) -> Sequence[Goal]:
+    def example_goals(self) -> Sequence[Goal]:
         """An example of each kind of goal that it may give."""
 
     @abstractmethod
-    def controller(self) -> Laws: ...
+    def make_controller(self) -> Laws: ...
 
     # These three are compiled into the module, and see only what the vehicle knows.
 
@@ -134,7 +134,7 @@ class BaseTask(ABC, Generic[CraftType, ViewType]):
     def clear_of_ground(self, body: Motion) -> Scalar | bool:
         return True
 
-    def costs(self, motors: Vec) -> Values:
+    def running_costs(self, motors: Vec) -> Values:
         """Rates at which it spends something. Their means over the episode join its measures."""
         return {}
 
@@ -158,20 +158,20 @@ class Task(BaseTask[Vehicle, View]):
     vehicle_type, default_vehicle = Vehicle, "crazyflie"
 
     @property
-    def at_rest(self) -> Motion:
+    def example_body(self) -> Motion:
         return Motion.at_rest()
 
     @property
-    def goals(self) -> Sequence[Goal]:
+    def example_goals(self) -> Sequence[Goal]:
         return [Goal.origin(), Path.along(lambda _: Vec.zeros(3))]
 
-    def controller(self) -> Laws:
+    def make_controller(self) -> Laws:
         return Controller(self.vehicle, self, self.settings.world, self.settings.control_dt)
 
     def observe(self, view: View) -> Values:
         return standard_observation(view, self.settings.observation)
 
-    def costs(self, motors: Vec) -> Values:
+    def running_costs(self, motors: Vec) -> Values:
         """What nominal rotors would take at these commands: power goes as the cube of speed."""
         return {"shaft_power_w": held(self.vehicle.propulsion.full_power_w * dot(motors, motors.map(sqrt)))}
 

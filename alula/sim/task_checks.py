@@ -114,7 +114,7 @@ def _check_guide(course: object, view: Any) -> None:
 
 def _check_start(task: BaseTask[Any, Any], start: Any, *_: object) -> None:
     _require(start, Start, "a Start(body, goal)")
-    for name, examples in (("body", [task.at_rest]), ("goal", task.goals)):
+    for name, examples in (("body", [task.example_body]), ("goal", task.example_goals)):
         given = getattr(start, name)
         if not (alike := [example for example in examples if type(example) is type(given)]):
             raise _WrongError(f"gives {_type(given)} as the {name}. Give a {type(examples[0]).__name__}")
@@ -123,7 +123,7 @@ def _check_start(task: BaseTask[Any, Any], start: Any, *_: object) -> None:
     _check_condition(start.flying)
     _check_memory(start.progress)
     _check_memory(start.course)
-    begun = type(task).begin(task, task.at_rest)
+    begun = type(task).begin(task, task.example_body)
     _require_shapes("course", start.course, {name: begun[name] for name in start.course if name in begun})
 
 
@@ -184,6 +184,7 @@ class Inspector:
             "succeeded": _check_condition,
             "error_m": _check_error,
             "measures": partial(_check_numbers, least=0),
+            "running_costs": partial(_check_numbers, least=0),
         }
         if code.sources:
             self._check_class(list(checks))

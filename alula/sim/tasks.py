@@ -25,7 +25,7 @@ def _start(task: BaseTask[Any, Any], action_size: int, key: Scalar, level: Level
         "last_pos_w": start.body.pos_w,
         "last_action": Vec.zeros(action_size),
         "last_motors": Vec(task.vehicle.hover_motors),
-        "spent": dict.fromkeys(task.costs(Vec(task.vehicle.hover_motors)), 0.0),
+        "spent": dict.fromkeys(task.running_costs(Vec(task.vehicle.hover_motors)), 0.0),
     }
     return {
         "body": start.body,
@@ -42,7 +42,9 @@ def _judge(
 ) -> dict[str, object]:
     action, time_s = action.map(clamp, -1.0, 1.0), progress["time_s"] + task.settings.control_dt
     step = task.advance(Step(body, goal, action=action, motors=motors, **progress | {"time_s": time_s}))
-    spent = {name: step.spent[name] + rate * task.settings.control_dt for name, rate in task.costs(motors).items()}
+    spent = {
+        name: step.spent[name] + rate * task.settings.control_dt for name, rate in task.running_costs(motors).items()
+    }
     onward = {
         "spent": spent,
         "progress": step.progress,
@@ -78,10 +80,10 @@ def trace_task(settings: EnvSettings, vehicle: Craft) -> TaskGraphs:
 def traced(
     name: str, task: BaseTask[Any, Any], settings: EnvSettings, vehicle: Craft, controller: Laws | None = None
 ) -> TaskGraphs:
-    controller = controller or task.controller()
+    controller = controller or task.make_controller()
     start, level = partial(_start, task, len(controller.actions)), chosen_level(task.level, settings.level)
 
-    motion, action, motors = task.at_rest, Vec.zeros(len(controller.actions)), Vec(vehicle.hover_motors)
+    motion, action, motors = task.example_body, Vec.zeros(len(controller.actions)), Vec(vehicle.hover_motors)
     # An unknown key, so that a value which a task keeps from this example cannot pass for a constant.
     flying, key = lift(True, "bool"), Scalar("input", "uint32")
     memory = controller.engage(motion, flying)["memory"]

@@ -48,7 +48,7 @@ class Networks(Stateful):
 
 
 class OffPolicy(Stateful, ABC):
-    kept: tuple[str, ...] = (  # type: ignore[misc]
+    kept: tuple[str, ...] = (
         *("actor", "critics", "normaliser", "returns", "reward_scale", "replay"),
         *("generator", "updates", "actor_from"),
     )
@@ -99,7 +99,7 @@ class OffPolicy(Stateful, ABC):
             targets = self.targets(batch)
             if settings.normalise_values and not update:
                 rescale_heads([mlp.head for mlp in (*critics.models, *critics.trailing)], self.returns, targets)
-            values = self.critic_gradient(batch.pair, targets)
+            predicted = self.critic_gradient(batch.pair, targets)
             critics.optimiser.step(critics.grad_flat, rate_scale)
             critics.trailing_flat.lerp_(critics.flat, settings.tau)
             self.updates += 1
@@ -108,7 +108,7 @@ class OffPolicy(Stateful, ABC):
                 actor.optimiser.step(actor.grad_flat, rate_scale)
         actor.trailing_flat.lerp_(actor.flat, 1 / settings.averaging)
 
-        values = torch.stack(values).mean(2) * self.returns.std + self.returns.mean
+        values = torch.stack(predicted).mean(2) * self.returns.std + self.returns.mean
         return {
             "train/critic_loss": (values - targets.mean(1)).square().mean().item() / 2,
             "train/q_value": values.mean().item(),

@@ -62,7 +62,7 @@ class _Team(Stateful):
 
     def __init__(self, agent: Agent, ppo: Ppo, bptt: Bptt | None = None) -> None:
         self.agent, self.ppo, self.bptt = agent, ppo, bptt
-        self.kept = ("agent", "ppo", "bptt") if bptt else ("agent", "ppo")  # type: ignore[misc]
+        self.kept = ("agent", "ppo", "bptt") if bptt else ("agent", "ppo")
 
     def policy(self) -> Policy:
         return self.agent.policy()

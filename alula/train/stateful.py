@@ -1,14 +1,13 @@
 """Whatever a learner must keep for a run to go on exactly where it stopped."""
 
 from collections.abc import Mapping
-from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 
 class Stateful:
-    kept: ClassVar[tuple[str, ...]] = ()  # attributes: tensors, numbers, generators, and others of this kind
+    kept: tuple[str, ...] = ()  # attributes: tensors, numbers, generators, and others of this kind
 
     def state(self) -> dict[str, Tensor]:
         """A snapshot on the CPU, ready for safetensors."""

@@ -42,15 +42,15 @@ class StationKeeping(BaseTask[Submersible, SubmergedView]):
         }
 
     @property
-    def at_rest(self) -> Jointed:
+    def example_body(self) -> Jointed:
         middle_rad = Vec(sum(link.range_rad) / 2 for link in self.vehicle.arm)
         return Jointed(**vars(Motion.at_rest()), joints_rad=middle_rad, joint_rates=Vec.zeros(len(middle_rad)))
 
     @property
-    def goals(self) -> list[Station]:
-        return [Station(Vec.zeros(3), lift(0.0), self.at_rest.joints_rad, self.at_rest.joint_rates)]
+    def example_goals(self) -> list[Station]:
+        return [Station(Vec.zeros(3), lift(0.0), self.example_body.joints_rad, self.example_body.joint_rates)]
 
-    def controller(self) -> WrenchController:
+    def make_controller(self) -> WrenchController:
         return WrenchController(self)
 
     def observe(self, view: SubmergedView) -> Values:
@@ -82,7 +82,7 @@ class StationKeeping(BaseTask[Submersible, SubmergedView]):
         tilt = quat_about(concat(random.direction(2), 0.0), random.uniform(0.0, _START_TILT_RAD))
         quat_wxyz = quat_multiply(tilt, quat_about(_UP, random.around(0.0, _START_TILT_RAD)))
         pos_w, vel_w = centre_w + random.in_ball(_START_M), random.in_ball(_START_SPEED_M_S)
-        body = replace(self.at_rest, pos_w=pos_w, vel_w=vel_w, quat_wxyz=quat_wxyz, joints_rad=joints_rad)
+        body = replace(self.example_body, pos_w=pos_w, vel_w=vel_w, quat_wxyz=quat_wxyz, joints_rad=joints_rad)
         target_w, heading_rad = random.in_ball(REACH_M) * level["target"], random.around(0.0, math.pi) * level["target"]
         goal = Station(centre_w + target_w, heading_rad, joints_rad, joint_rates)
         return Start(body, goal, progress=progress, flow_share=level["current"])
@@ -90,7 +90,7 @@ class StationKeeping(BaseTask[Submersible, SubmergedView]):
     def _arm(self, progress: Values, time_s: Scalar) -> tuple[Vec, Vec]:
         """The wanted angles and rates."""
         phase_rad, swing_rad = progress["phase_rad"] + progress["pace_rad_s"] * time_s, progress["swing_rad"]
-        return self.at_rest.joints_rad + swing_rad * phase_rad.map(sin), swing_rad * progress[
+        return self.example_body.joints_rad + swing_rad * phase_rad.map(sin), swing_rad * progress[
             "pace_rad_s"
         ] * phase_rad.map(cos)
 
