@@ -16,6 +16,7 @@ from alula.sim.underwater.controller import Station, SubmergedView, WrenchContro
 from alula.vehicle.submersible import Submersible
 
 SUCCESS_RAD = math.radians(10)
+_CONTROL_DT = 0.04
 _DEPTH_M, _LOST_M = 5.0, 4.0
 _START_M, _START_TILT_RAD, _START_SPEED_M_S = 0.5, math.radians(20), 0.2
 _SWING = 0.25  # of a joint's range, either way from its middle
@@ -29,15 +30,17 @@ class StationKeeping(BaseTask[Submersible, SubmergedView]):
 
     @classmethod
     def defaults(cls, vehicle: Submersible, choices: Mapping[str, Any]) -> dict[str, Any]:
-        calm = {"current": 0.0, "arm": 0.0}
+        calm, chosen_dt = {"current": 0.0, "arm": 0.0}, choices.get("control_dt")
+        # A faster controller learns from as many seconds of diving, and looks as far ahead.
+        faster = _CONTROL_DT / chosen_dt if isinstance(chosen_dt, float) and chosen_dt >= 0.001 else 1.0
         return {
-            "control_dt": 0.04,
+            "control_dt": _CONTROL_DT,
             "sim_dt": 0.01,
             "episode_s": 12.0,
             "stress_share": 0.0,
             "checkpoints": 5,
             "learner": "bptt",
-            "bptt": {"steps": 1_500_000},
+            "bptt": {"steps": round(1.5e6 * faster), "horizon": math.ceil(32 * faster), "decay": 0.98 ** (1 / faster)},
             "curriculum": {"levels": [{"bar": 0.7, "level": calm | {"target": 0.0}}, {"bar": 0.7, "level": calm}]},
         }
 
