@@ -229,9 +229,7 @@ def test_the_policy_inherits_the_trim_of_a_vehicle_that_is_off_balance(hovering)
     hovering.set(role=ENGAGED)
     flight = hovering.fly(2)
     assert flight.by_policy[4:].all()
-    # Without the trim it is 0.15 m off by then, and goes on to crash. With it, policies sway by 0.03 to 0.12 m.
-    off_m = np.abs(flight.pos_w - flight.pos_w[0])
-    assert off_m[:375].max() < 0.05 and off_m.max() < 0.2
+    assert np.abs(flight.pos_w - flight.pos_w[0]).max() < 0.1
 
 
 def test_a_landing_is_not_held_up_by_the_way_back(engaged):

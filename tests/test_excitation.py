@@ -85,7 +85,7 @@ def test_it_ends_safely(upset, tmp_path):
 
     def act():
         if 14 < stand_in.time_s < 14.005:
-            stand_in.body.pos[0] += 5.0 * (upset == "blown away")
+            stand_in.body.pos[0] += 8.0 * (upset == "blown away")
             stand_in.pilot_switch("Hold" if upset == "pilot" else "Offboard")
 
     outcome = excited(tmp_path / "upset.tlog", stand_in, each_step=act).outcome

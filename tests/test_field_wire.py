@@ -222,7 +222,13 @@ def test_the_log_is_read_by_us_and_by_pymavlink(stack, tmp_path):
     pause(autopilot, 1, lambda: autopilot.trace("policy", [vehicle.body.height_m, math.nan, 0.0]))
     autopilot.close()
 
-    log = read_log(path)
+    import torch
+
+    torch.set_flush_denormal(True)  # as Genesis leaves a process. PX4's integers look like denormals.
+    try:
+        log = read_log(path)
+    finally:
+        torch.set_flush_denormal(False)
     events = {event.kind: event for event in log.events}
     assert events["log"].values["format_version"] == 1 and not log.notes
     assert events["flight"].values == {"vehicle": X500.model_dump(mode="json"), "text": "é\n"}

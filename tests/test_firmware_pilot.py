@@ -23,8 +23,9 @@ from alula.firmware_bridge.status import Phase, Reason
 from alula.hil.firmware_pilot import FirmwarePilot, firmware_pilot
 from alula.hil.host_pilot import HostPilot
 from alula.hil.pilot import Cue
+from alula.vehicle import World
 
-PLANT = SimpleNamespace(estimate=np.zeros(13, np.float32))
+PLANT = SimpleNamespace(estimate=np.zeros(13, np.float32), world=World())
 FENCE_W = (-2.0, -0.5, -np.inf), (3.0, 4.0, 5.0)
 GOAL_W = (0.3, 1.0, 1.2)
 

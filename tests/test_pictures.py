@@ -73,7 +73,8 @@ def test_eval_keeps_each_different_result_and_leaves_a_module_whole(demo, tmp_pa
     printed = alula_json("eval", module, "engine=fused", "episodes=64")
     kept = json.loads((module / "metrics.json").read_text())
     assert printed == kept | {"metrics": str(module / "metrics.json")} and kept["settings"]["episodes"] == 64
-    assert all(low <= kept[name] <= high and low < high for name, (low, high) in kept["intervals"].items())
+    values = kept | {f"measures.{name}": value for name, value in kept["measures"].items()}
+    assert all(low <= values[name] <= high and low < high for name, (low, high) in kept["intervals"].items())
 
     same, other = (evaluate(module, {"engine": "fused", "episodes": 64, "seed": seed}) for seed in (0, 1))
     names = [
@@ -177,6 +178,7 @@ def test_with_no_display_view_points_to_render(demo, monkeypatch):
 
 
 @pytest.mark.skipif(not shutil.which("Xvfb"), reason="needs Debian's xvfb")
+@pytest.mark.slow
 def test_the_viewer_shows_a_flight_on_a_display(demo, tmp_path):
     """The server keeps its screen in a file, which ends with the pixels."""
     command = ["Xvfb", "-displayfd", "1", "-screen", "0", "320x180x24", "-nolisten", "tcp", "-fbdir", tmp_path]

@@ -29,6 +29,8 @@ from alula.logs.signals import (
 )
 
 _STAMP = 8
+# Its value as bits. PX4 puts integers there, and as floats those are denormals, which Genesis makes a process flush.
+_PARAM_VALUE = struct.Struct("<iHH16sB")
 _FRAME_START = re.compile(rb"\x00[\x00-\x0f].{6}[\xfd\xfe]", re.DOTALL)  # a time before 2112, then a frame's marker
 _MILLI_G = FLIP * STANDARD_GRAVITY_M_S2 / 1000
 # For each signal: message, fields, and the factor into SI and our frames. The one with the most samples is taken.
@@ -88,10 +90,9 @@ def _frames(log: Collector, data: bytes) -> dict[tuple[int, int], dict[str, Mess
             at = following.start()
             continue
         if kind and kind.msgname in _WANTED:
-            payload = data[frame.payload : frame.checksum].ljust(
-                kind.unpacker.size, b"\0"
-            )  # MAVLink 2 drops last zeros
-            found[*frame.sender, frame.number].append((at, *kind.unpacker.unpack_from(payload)))
+            unpacker = _PARAM_VALUE if kind.msgname == "PARAM_VALUE" else kind.unpacker
+            payload = data[frame.payload : frame.checksum].ljust(unpacker.size, b"\0")  # MAVLink 2 drops last zeros
+            found[*frame.sender, frame.number].append((at, *unpacker.unpack_from(payload)))
         at = frame.end
     if skipped:
         log.notes.append(f"{skipped:,} bytes of the log are damaged, and were skipped.")
@@ -137,9 +138,8 @@ def _add_times(log: Collector, messages: dict[str, Message]) -> Message:
 
 def _parameters(message: Message, stack: Stack) -> autopilots.Parameters:
     parameters = {}
-    for name, value, kind in zip(message["param_id"], message["param_value"], message["param_type"], strict=True):
-        if stack == "px4" and kind == 6:  # it sends an integer's bytes in the float's place
-            (value,) = struct.unpack("<i", struct.pack("<f", value)) if math.isfinite(value) else (-1,)
+    for name, bits, kind in zip(message["param_id"], message["param_value"], message["param_type"], strict=True):
+        value = bits if stack == "px4" and kind == 6 else struct.unpack("<f", struct.pack("<i", int(bits)))[0]
         if math.isfinite(value):
             parameters[text_of(name)] = float(value)
     return parameters

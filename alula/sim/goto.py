@@ -33,7 +33,8 @@ class GoTo(Task):
 
     @classmethod
     def defaults(cls, vehicle: Vehicle, choices: Mapping[str, Any]) -> dict[str, Any]:
-        return {"learner": "bptt", "checkpoints": 5}
+        # A policy that has met only even throttles takes a battery that sits off centre for a turn, and sways.
+        return {"learner": "bptt", "checkpoints": 5, "imbalance": 0.09}
 
     def reset(self, random: Random, level: Level) -> Start:
         yaw = quat_about(Vec([0.0, 0.0, 1.0]), random.around(0.0, math.pi))

@@ -46,6 +46,7 @@ class TrainSettings(EnvSettings):
     genesis_share: Share | None = None  # of the steps, after a warm start; without it, the learner's
     widen: Annotated[float, Field(ge=0, le=1.6)] = 1.5  # training's ranges, relative to the world's
     stress_share: Annotated[float, Field(ge=0, le=0.6)] = 0.3  # training's; it is what gives a policy its margins
+    imbalance: Annotated[float, Field(ge=0, le=0.6)] = 0.0  # training's least spread of thrust between the rotors
     threads: Annotated[int, Field(ge=1, le=1024)] = 1  # for torch; more pays only for networks wider than about 128
     checkpoints: Annotated[int, Field(ge=1, le=1000)] = 10
     episodes: Envs = 2048  # for the final score
@@ -98,7 +99,9 @@ class TrainSettings(EnvSettings):
 
     @property
     def training_world(self) -> World:
-        return self.world.widened(self.widen).model_copy(update={"stress_share": self.stress_share})
+        world = self.world.widened(self.widen)
+        uneven = max(world.rotor_thrust_spread, self.imbalance)
+        return world.model_copy(update={"stress_share": self.stress_share, "rotor_thrust_spread": uneven})
 
 
 def resolve_training(choices: Mapping[str, Any]) -> tuple[TrainSettings, Craft]:
