@@ -108,6 +108,8 @@ def resolve_training(choices: Mapping[str, Any]) -> tuple[TrainSettings, Craft]:
     (settings, vehicle), stated = resolve(TrainSettings, choices), with_configs(choices)
     settings = settings.model_copy(update={"learner": _located(_chosen_learner(settings, stated))})
     _require_honoured(settings, stated)
+    if settings.learner == "sac" and "imbalance" not in stated:  # with it, SAC's policies recover late from a throw
+        settings = settings.model_copy(update={"imbalance": 0.0})
     if settings.check_vehicle and isinstance(vehicle, Vehicle) and (found := doubts(vehicle)):
         raise AlulaError(f"{settings.vehicle}: {' '.join(found)} If the file is right, add check_vehicle=false.")
     return settings, vehicle
