@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from alula.compile.compiler import compile_policy
+from alula.errors import AlulaError
 from alula.files import require_unused
 from alula.firmware_bridge.manifest import Manifest
 from alula.firmware_bridge.module import load_module
@@ -14,7 +15,9 @@ from alula.hil.results import HilResult
 from alula.hil.scenario import built_in_scenarios
 from alula.pictures.video import render_run
 from alula.sim.genesis_scene import require_system_libraries
+from alula.train.settings import resolve_training
 from alula.train.trainer import Summary, train
+from alula.vehicle import Vehicle
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ def run_pipeline(choices: Mapping[str, Any], out: Path) -> Outcome:
     """Writes `out/run`, `out/module` and `out/hil`. The run has a video, unless `render` is false."""
     require_unused(out)
     require_system_libraries(otherwise="")  # the bench needs Genesis even if training does not
+    if not isinstance(craft := resolve_training(choices)[1], Vehicle):
+        raise AlulaError(f"The bench takes a multirotor, which {craft.name} is not. Use alula train and alula compile.")
     summary = train(choices, out / "run")
     manifest = compile_policy(out / "run", out / "module")
     first = built_in_scenarios(load_module(out / "module").task())[:1]

@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 
 import alula
 from alula.errors import AlulaError
+from alula.pipeline import run_pipeline
 from alula.vehicle import World, load_craft
 
 ROV = load_craft("bluerov2_arm")
@@ -160,6 +161,8 @@ def test_what_it_cannot_do_is_refused_by_name(tmp_path):
     ]:
         with pytest.raises(AlulaError, match=message):
             alula.make_env(16, engine="fused", **settings)
+    with pytest.raises(AlulaError, match="takes a multirotor"):
+        run_pipeline({"vehicle": "bluerov2_arm"}, tmp_path / "demo")
 
 
 @pytest.mark.slow
