@@ -2,6 +2,7 @@
 
 import _thread
 import math
+import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -36,6 +37,8 @@ def hosted(module, flight, speed):
         address = "{}:{}".format(*probe.getsockname())
     sdk = Mavsdk(Configuration.create_with_component_type(ComponentType.GROUND_STATION))
     sdk.add_any_connection(f"udpin://{address}")
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 
     def station():
         system = sdk.first_autopilot(PATIENCE_S)

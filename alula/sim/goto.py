@@ -34,7 +34,8 @@ class GoTo(Task):
     @classmethod
     def defaults(cls, vehicle: Vehicle, choices: Mapping[str, Any]) -> dict[str, Any]:
         # A policy that has met only even throttles takes a battery that sits off centre for a turn, and sways.
-        return {"learner": "bptt", "checkpoints": 5, "imbalance": 0.09}
+        # More than this costs precision in heading and on curves.
+        return {"learner": "bptt", "checkpoints": 5, "imbalance": 0.07}
 
     def reset(self, random: Random, level: Level) -> Start:
         yaw = quat_about(Vec([0.0, 0.0, 1.0]), random.around(0.0, math.pi))

@@ -35,7 +35,6 @@ class Tracking(GoTo):
     def defaults(cls, vehicle: Vehicle, choices: Mapping[str, Any]) -> dict[str, Any]:
         return super().defaults(vehicle, choices) | {
             "episode_s": 6.0,
-            "imbalance": 0.07,  # more costs precision on curves
             "bptt": {"steps": 12_000_000, "gradient_cap": 5.0, "genesis_share": 0.03},
             "ppo": {"steps": 20_000_000},
         }
