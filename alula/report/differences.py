@@ -50,9 +50,9 @@ class Differences:
 def _compare(
     name: str, unit: str, model: float, flown: Estimate, tolerance: float, trained: float, text: str
 ) -> Comparison:
-    """It differs if the model is outside the interval, and the estimate is further than the tolerance from it."""
+    """It differs if the estimate is beyond the tolerance from the model, and its whole interval beyond half that."""
     off = abs(flown.value - model)
-    differs = bool(off > tolerance and not flown.low <= model <= flown.high)
+    differs = bool(off > tolerance and not flown.low - tolerance / 2 <= model <= flown.high + tolerance / 2)
     figures = float(flown.value), float(flown.low), float(flown.high)
     return Comparison(name, unit, model, *figures, differs, bool(differs and off > trained), text if differs else "")
 
